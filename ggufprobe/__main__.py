@@ -1,0 +1,3 @@
+from ggufprobe.cli.main import main
+
+main()

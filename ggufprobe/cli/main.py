@@ -1,0 +1,52 @@
+"""The `ggufprobe` command: finds the subcommand, and turns errors into exit statuses."""
+
+import importlib
+import signal
+import sys
+
+import click
+
+from ggufprobe import __version__
+from ggufprobe.errors import ProbeError
+
+COMMANDS = ["compare", "demo", "inspect", "list", "formats", "round", "fit", "bench", "machine", "report"]
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"ggufprobe.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except ProbeError as error:
+            from ggufprobe.cli.output import tell
+
+            tell(f"Error: {error}")
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(130)
+
+
+@click.group("ggufprobe", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="ggufprobe")
+def commands() -> None:
+    """Which GGUF file should I run on this machine, and why?
+
+    \b
+    Examples:
+      ggufprobe demo
+      ggufprobe compare model-F16.gguf model-Q8_0.gguf model-Q4_K_M.gguf
+    """
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    commands(prog_name="ggufprobe")

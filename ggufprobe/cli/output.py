@@ -1,0 +1,132 @@
+"""What every command does with its record: results go to stdout, and everything else to stderr."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ggufprobe import units
+from ggufprobe.errors import Interrupted
+from ggufprobe.progress import Note, Progress, Step
+
+if TYPE_CHECKING:
+    from ggufprobe.records.record import Record
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PIPED_STEP_EVERY_S = 10
+
+
+def output_options(command: Command) -> Command:
+    """Adds the options that `run` takes out of a command's keyword arguments."""
+    formats = click.Choice(["table", "md", "csv", "json"], case_sensitive=False)
+    for option in [
+        click.option(
+            "--save",
+            multiple=True,
+            type=click.Path(path_type=Path),
+            help="Also write a .json, .csv, .md or .html file.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Short for -o json."),
+        click.option("-o", "--output", type=formats, default="table", help="What to print.  [default: table]"),
+    ]:
+        command = option(command)
+    return command
+
+
+def run(job: Callable[..., "Record"], *arguments: Any, **options: Any) -> "Record":
+    """Calls a job with the command's own options, and shows and saves its record. Exits 1 on a failed `--check`."""
+    from ggufprobe.render.output import check_target, print_record, save
+
+    output = options.pop("output")
+    if options.pop("as_json"):
+        output = "json"
+    targets, details, check = options.pop("save"), options.pop("details", False), options.pop("check", False)
+    for target in targets:
+        check_target(target)
+
+    def deliver(record: "Record", targets: list[Path]) -> None:
+        try:
+            for target in targets:
+                save(record, target, details=details)
+                tell(f"Wrote {target}")
+        finally:
+            print_record(record, output, details=details)
+
+    try:
+        with _progress() as progress:
+            record = job(*arguments, **options, progress=progress)
+    except Interrupted as interruption:
+        # Drawing charts takes longer than someone who pressed Ctrl-C will wait.
+        deliver(interruption.record, [target for target in targets if target.suffix.lower() != ".html"])
+        raise
+    deliver(record, targets)
+    if record.command in ("compare", "bench") and record.status == "partial" and job.__name__ != "report":
+        sys.exit(3)
+    if check and not record.passed:
+        sys.exit(1)
+    return record
+
+
+def tell(text: str) -> None:
+    from ggufprobe.render.text import printable
+
+    click.echo("\n".join(printable(line) for line in text.split("\n")), err=True)
+
+
+def _described(step: Step) -> str:
+    left = "" if step.seconds_left is None else f", about {units.duration(max(1, step.seconds_left))} left"
+    return step.text + left
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    if sys.stderr.isatty():
+        with _progress_bar() as progress:
+            yield progress
+        return
+    last_shown = time.monotonic()
+
+    def as_lines(event: Step | Note) -> None:
+        nonlocal last_shown
+        if isinstance(event, Note):
+            tell(event.text)
+        elif time.monotonic() - last_shown >= PIPED_STEP_EVERY_S:
+            last_shown = time.monotonic()
+            tell(_described(event) + ("" if event.fraction is None else f" ({event.fraction:.0%})"))
+
+    yield as_lines
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    from ggufprobe.render.text import printable
+
+    # Redrawn on events only: a refresh thread would take processor time from the slice being timed.
+    display = bars.Progress(
+        bars.BarColumn(20),
+        bars.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+    )
+    task = display.add_task("", total=1, visible=False)
+    last_drawn = 0.0
+
+    def as_bar(event: Step | Note) -> None:
+        nonlocal last_drawn
+        if isinstance(event, Note):
+            display.console.out(printable(event.text), highlight=False)
+        elif event.fraction is None or time.monotonic() - last_drawn > 0.2:
+            last_drawn = time.monotonic()
+            display.update(task, description=printable(_described(event)), completed=event.fraction, visible=True)
+            display.refresh()
+
+    with display:
+        yield as_bar

@@ -1,0 +1,1 @@
+"""Finding and reading GGUF files. Nothing here imports the engine."""

@@ -1,0 +1,1 @@
+"""This machine: processors, memory limits and read bandwidth."""

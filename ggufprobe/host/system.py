@@ -1,0 +1,161 @@
+"""Everything that differs between Linux, macOS and Windows."""
+
+import ctypes
+import os
+import platform
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import psutil
+
+CPUS = Path("/sys/devices/system/cpu")
+GPU_MAKERS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
+
+
+class Resident(NamedTuple):
+    total_bytes: int
+    file_backed_bytes: int | None
+
+
+def allowed_processors() -> list[int]:
+    if sys.platform == "darwin":
+        return list(range(psutil.cpu_count() or 1))
+    return psutil.Process().cpu_affinity()
+
+
+def physical_cores_allowed() -> int:
+    """Efficiency cores are left out where the system names them, as llama.cpp does: they hold the others back."""
+    allowed = allowed_processors()
+    if sys.platform == "darwin" and (performance := _sysctl_number("hw.perflevel0.physicalcpu")):
+        return performance
+    if sys.platform == "linux":
+        with suppress(OSError):
+            allowed = [cpu for cpu in allowed if cpu in _cpu_list(Path("/sys/devices/cpu_core/cpus"))] or allowed
+        with suppress(OSError):
+            return len({(CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in allowed})
+    return min(len(allowed), psutil.cpu_count(logical=False) or len(allowed))
+
+
+def _cpu_list(path: Path) -> set[int]:
+    spans = [span.split("-") for span in path.read_text().strip().split(",") if span]
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
+
+
+def processor_name() -> str | None:
+    if sys.platform == "darwin":
+        return _sysctl("machdep.cpu.brand_string").rstrip(b"\0").decode() or None
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return os.environ.get("PROCESSOR_IDENTIFIER") or platform.machine() or None
+
+
+def cache_sizes() -> dict[str, int]:
+    """Data caches by level, summed over the processors that this process may use. Empty when unknown."""
+    if sys.platform == "darwin":
+        names = {"L1": "hw.l1dcachesize", "L2": "hw.l2cachesize", "L3": "hw.l3cachesize"}
+        return {level: size for level, name in names.items() if (size := _sysctl_number(name))}
+    caches = {}
+    for cpu in allowed_processors():
+        for index in CPUS.glob(f"cpu{cpu}/cache/index*"):
+            with suppress(OSError, ValueError):
+                level, kind, shared, size = (
+                    (index / name).read_text().strip() for name in ("level", "type", "shared_cpu_list", "size")
+                )
+                if kind != "Instruction":
+                    caches[f"L{level}", shared] = int(size.removesuffix("K")) * 1024
+    totals: Counter[str] = Counter()
+    for (level, _), count in sorted(caches.items()):
+        totals[level] += count
+    return dict(totals)
+
+
+def gpu_vendors() -> list[str]:
+    if sys.platform == "darwin":
+        return ["Apple"] if platform.machine() == "arm64" else []
+    if sys.platform == "win32":
+        drivers = {"nvcuda.dll": "NVIDIA", "atiadlxx.dll": "AMD"}
+        folder = Path(os.environ.get("SYSTEMROOT", "C:/Windows")) / "System32"
+        return [maker for name, maker in drivers.items() if (folder / name).exists()]
+    makers = {"NVIDIA"} if Path("/dev/nvidiactl").exists() else set()
+    for vendor in Path("/sys/class/drm").glob("renderD*/device/vendor"):
+        with suppress(OSError, KeyError):
+            makers.add(GPU_MAKERS[vendor.read_text().strip()])
+    return sorted(makers)
+
+
+def _sysctl(name: str) -> bytes:
+    value, length = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+    failed = ctypes.CDLL(None).sysctlbyname(name.encode(), value, ctypes.byref(length), None, ctypes.c_size_t(0))
+    return b"" if failed else value.raw[: length.value]
+
+
+def _sysctl_number(name: str) -> int:
+    return int.from_bytes(_sysctl(name), sys.byteorder)
+
+
+def resident(process: psutil.Process) -> Resident:
+    info = process.memory_info()
+    return Resident(info.rss, getattr(info, "shared", None))  # only Linux tells the file-backed part
+
+
+def peak_resident_bytes(process: psutil.Process) -> int | None:
+    """The kernel's own high-water mark, which no sampling can miss. `ru_maxrss` would be inherited from the parent."""
+    with suppress(OSError):
+        for line in Path(f"/proc/{process.pid}/status").read_text(errors="replace").splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1024
+    return getattr(process.memory_info(), "peak_wset", None)
+
+
+def major_faults() -> int | None:
+    """Pages that this process has had to read from disk. Windows does not count them apart."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+
+
+def forbid_core_dumps() -> None:
+    """An engine abort would otherwise write the whole model to disk."""
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def child_options(shared: IO[bytes] | None) -> dict[str, Any]:
+    """Popen options for a child that Ctrl-C does not reach, and that can `open_shared` the given temporary file."""
+    if sys.platform == "win32":
+        import subprocess
+
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"process_group": 0, "pass_fds": [shared.fileno()] if shared else []}
+
+
+def open_shared(name: str | int) -> IO[bytes]:
+    """Opens a parent's `tempfile.TemporaryFile` by its `name`: a path on Windows, an inherited descriptor elsewhere."""
+    if sys.platform == "win32":
+        return os.fdopen(os.open(str(name), os.O_RDWR | os.O_BINARY | os.O_TEMPORARY), "r+b")
+    return os.fdopen(os.dup(int(name)), "r+b")
+
+
+def extend_sparse(file: IO[bytes], length: int) -> None:
+    """Lengthens a file with a hole that takes no disk space."""
+    file.flush()
+    if sys.platform == "win32":
+        import msvcrt
+
+        set_sparse, handle = 0x900C4, ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+        returned = ctypes.byref(ctypes.c_ulong())
+        if not ctypes.windll.kernel32.DeviceIoControl(handle, set_sparse, None, 0, None, 0, returned, None):
+            raise ctypes.WinError()
+        file.seek(length - 1)  # truncate() would write the zeros out
+        file.write(b"\0")
+    else:
+        file.truncate(length)

@@ -1,0 +1,1 @@
+"""One module per command: it plans the work, runs it and returns its record."""

@@ -1,0 +1,1 @@
+"""What a smaller file loses: odds, KL divergence, answers and drift."""

@@ -1,0 +1,1 @@
+"""The record's types, and saving and loading it."""

@@ -1,0 +1,94 @@
+"""The record that every command returns, and from which every table, chart and file is drawn."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from ggufprobe import __version__
+from ggufprobe.records.base import Estimate, Section
+from ggufprobe.records.contents import FileFacts, Format, Inspection, Rounding, StoredFile
+from ggufprobe.records.lineup import Lineup
+from ggufprobe.records.machine import Machine
+from ggufprobe.records.memory import Memory
+from ggufprobe.records.quality import Quality
+from ggufprobe.records.settings import Settings
+from ggufprobe.records.speed import Speed, Trace
+
+SCHEMA = 1
+Outcome = Literal["pass", "fail", "undecided"]
+
+
+class Verdict(Section):
+    outcome: Outcome
+    reason: str
+    outdone_by: str | None = None  # a file that is smaller, faster and no worse
+
+
+class Entry(Section):
+    """One file under one set of engine settings."""
+
+    name: str
+    error: str | None = None
+    settings: Settings | None = None
+    file: FileFacts | None = None
+    inspection: Inspection | None = None
+    memory: Memory | None = None
+    backend: str | None = None
+    load_s: float | None = None
+    speed: list[Speed] = []
+    trace: Trace | None = None
+    quality: Quality | None = None
+    verdict: Verdict | None = None
+    notes: list[str] = []
+
+
+class Comparison(Section):
+    """Entry `name` against entry `baseline`, from paired samples."""
+
+    name: str
+    baseline: str
+    measure: str  # a test's name such as "tg128", or "kld", or "answers"
+    ratio: Estimate | None = None
+    difference: Estimate | None = None
+    p_value: float | None = None
+    distinguishable: bool | None = None
+
+
+class Recommendation(Section):
+    name: str | None
+    reason: str
+
+
+class Budget(Section):
+    """What a file must meet to be recommended."""
+
+    max_kld: float | None = None
+    max_lost: int | None = None
+    min_tokens_per_s: float | None = None
+    memory_bytes: int | None = None
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Record(Section, kw_only=True):
+    schema: int = SCHEMA
+    command: str
+    created: str = msgspec.field(default_factory=_now)
+    version: str = __version__
+    status: Literal["done", "partial"] = "done"
+    machine: Machine | None = None
+    models: list[Entry] = []
+    comparisons: list[Comparison] = []
+    recommendation: Recommendation | None = None
+    budget: Budget | None = None
+    passed: bool | None = None  # what `--check` or `--fail-slower` tests
+    notes: list[str] = []
+    elapsed_s: dict[str, float] = {}  # by part of the run
+    engine_s: float | None = None  # of the elapsed time, that spent inside llama.cpp
+    stored: list[StoredFile] = []
+    formats: list[Format] = []
+    rounding: list[Rounding] = []
+    lineup: Lineup | None = None

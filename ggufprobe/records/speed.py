@@ -1,0 +1,69 @@
+"""Timed workloads."""
+
+from typing import Literal
+
+from ggufprobe.records.base import Estimate, Section
+
+Phase = Literal["prefill", "decode"]
+Bound = Literal["memory", "compute", "mixed", "disk"]
+
+
+class Sample(Section):
+    """One timed slice: a micro-batch of a prompt, or a few decoded tokens."""
+
+    round: int  # entries' samples of one round were taken side by side
+    depth: int  # tokens in each sequence when the slice began
+    tokens: int  # over all sequences
+    seconds: float
+    step_seconds: list[float] = []  # of each decoded token
+    major_faults: int | None = None
+    ceiling_bytes_per_s: float | None = None
+
+
+class Speed(Section):
+    phase: Phase
+    tokens: int
+    depth: int
+    threads: int | None = None
+    tokens_per_s: Estimate | None = None
+    predicted: bool = False
+    samples: list[Sample] = []
+    repetitions: int | None = None
+    stopped: Literal["precision", "time", "count"] | None = None
+    rejected_samples: int | None = None
+    first_token_s: float | None = None
+    median_latency_s: float | None = None
+    p99_latency_s: float | None = None
+    bytes_per_token: int | None = None
+    device_share: float | None = None  # of those bytes, the part that GPUs read
+    read_bytes_per_s: float | None = None
+    ceiling_bytes_per_s: float | None = None
+    ceiling_share: float | None = None
+    ceiling_tokens_per_s: float | None = None
+    bound: Bound | None = None
+    error: str | None = None
+
+    @property
+    def test(self) -> str:
+        """llama-bench's name for the workload."""
+        return f"{'pp' if self.phase == 'prefill' else 'tg'}{self.tokens}" + (f" @ d{self.depth}" if self.depth else "")
+
+
+class TracedWork(Section):
+    name: str
+    seconds_per_token: float
+    share: float
+    bytes_per_token: int | None = None
+    read_bytes_per_s: float | None = None
+
+
+class Trace(Section):
+    """Where a decoded token's time goes."""
+
+    tokens: int
+    depth: int
+    plain_seconds_per_token: float
+    traced_seconds_per_token: float
+    overhead: float
+    operations: list[TracedWork]
+    weights: list[TracedWork]  # by tensor role and type

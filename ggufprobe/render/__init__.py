@@ -1,0 +1,1 @@
+"""Draws a record as terminal text, Markdown, CSV, JSON or HTML."""

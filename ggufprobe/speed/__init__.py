@@ -1,0 +1,1 @@
+"""Timing, bytes per token, and what limits decode."""
