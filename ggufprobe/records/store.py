@@ -1,0 +1,113 @@
+"""Records as JSON files: the runs that are saved as they go, and reading one back."""
+
+import codecs
+import os
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ggufprobe.errors import InputError
+from ggufprobe.folders import atomically, data_folder, writing
+from ggufprobe.records.record import SCHEMA, Record
+
+COMMANDS = ["compare", "inspect", "list", "formats", "round", "fit", "bench", "machine", "report"]
+LARGEST_FILE_BYTES = 256_000_000
+DATA_REMEDY = "Free some space, or set GGUFPROBE_DATA to a writable folder."
+READ_REMEDY = "Give a file that ggufprobe wrote with --json or --save, or llama-bench with -o json."
+Shape = TypeVar("Shape")
+
+
+def runs_folder() -> Path:
+    return data_folder() / "runs"
+
+
+class SavedRun:
+    """The file that keeps a run's record. Names sort by age."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.path = runs_folder() / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{record.command}-{os.urandom(3).hex()}.json"
+
+    def update(self) -> None:
+        """Writes the record as it now stands."""
+        with writing(self.path, DATA_REMEDY):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        with atomically(self.path, DATA_REMEDY) as partial:
+            partial.write_bytes(to_json(self.record).encode())
+
+
+def to_json(record: Record) -> str:
+    """In ASCII, so that it is the same in every locale and holds nothing that a terminal acts on."""
+    try:
+        encoded = msgspec.json.encode(record)
+    except UnicodeEncodeError:
+        encoded = msgspec.json.encode(_without_surrogates(msgspec.to_builtins(record)))
+    return re.sub(r"[^\x00-\x7e]+", _escaped, msgspec.json.format(encoded, indent=2).decode()) + "\n"
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return "\\u" + match[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
+
+
+def _without_surrogates(part: object) -> object:
+    """A file name that is not UTF-8 arrives with lone surrogates, which JSON readers refuse."""
+    if isinstance(part, str):
+        return part.encode(errors="backslashreplace").decode()
+    if isinstance(part, dict):
+        return {_without_surrogates(key): _without_surrogates(value) for key, value in part.items()}
+    if isinstance(part, list | tuple):
+        return [_without_surrogates(value) for value in part]
+    return part
+
+
+def read_record(path: str | os.PathLike[str]) -> Record:
+    """A saved record. Keys that this version does not know are skipped."""
+    return parse_record(read_text(path), path)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            if file.peek(4).startswith(b"GGUF"):
+                raise InputError(f"{path} is a model, not a record. Run `ggufprobe bench` or `inspect` on it.")
+            content = file.read(LARGEST_FILE_BYTES + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}. {READ_REMEDY}") from error
+    if len(content) > LARGEST_FILE_BYTES:
+        raise InputError(f"{path} is over {LARGEST_FILE_BYTES // 10**6} MB, the limit for a record. {READ_REMEDY}")
+    # Windows PowerShell's `>` writes UTF-16, or UTF-8 with a mark.
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = content.decode(encoding).strip()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. {READ_REMEDY}") from error
+    if not text:
+        raise InputError(f"{path} is empty. Check that the command that wrote it ended well.")
+    return text
+
+
+def decoded(text: str, shape: type[Shape], path: str | os.PathLike[str]) -> Shape:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a record, or is damaged: {str(error)[:200]}. {READ_REMEDY}") from error
+
+
+class _Stamp(msgspec.Struct):
+    schema: int
+
+
+def parse_record(text: str, path: str | os.PathLike[str]) -> Record:
+    # The schema is read first, because a newer record may give the other keys other types.
+    schema = decoded(text, _Stamp, path).schema
+    if schema > SCHEMA:
+        raise InputError(f"{path} has schema {schema}, newer than the {SCHEMA} that this reads. Upgrade ggufprobe.")
+    if schema < 1:
+        raise InputError(f"{path} has schema {schema}, which no ggufprobe writes. {READ_REMEDY}")
+    record = decoded(text, Record, path)
+    if record.command not in COMMANDS:
+        raise InputError(f"{path} is from the unknown command {record.command[:40]!r}. Upgrade ggufprobe.")
+    return record
