@@ -3,6 +3,8 @@
 import codecs
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -63,19 +65,42 @@ def _without_surrogates(part: object) -> object:
     return part
 
 
+def record_files(given: str | os.PathLike[str]) -> list[Path]:
+    """The files that an argument stands for: itself, the saved run of that name, or those in that folder."""
+    if not os.fspath(given):
+        raise InputError(f"A record's path is empty. {READ_REMEDY}")
+    path = Path(given)
+    with _reading(given):
+        path = path.expanduser()
+        if path.is_dir():
+            files = [file for file in path.iterdir() if file.suffix.lower() in (".json", ".jsonl")]
+            if files := sorted(file for file in files if not file.name.startswith(".")):
+                return files
+            raise InputError(f"The folder {given} holds no .json or .jsonl file. {READ_REMEDY}")
+        if path.exists() or len(path.parts) > 1:
+            return [path]
+        saved = runs_folder() / f"{path.name.removesuffix('.json')}.json"
+        return [saved if saved.exists() else path]
+
+
+@contextmanager
+def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:  # the last two: a NUL in the name, an unknown ~user
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}. {READ_REMEDY}") from error
+
+
 def read_record(path: str | os.PathLike[str]) -> Record:
     """A saved record. Keys that this version does not know are skipped."""
     return parse_record(read_text(path), path)
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            if file.peek(4).startswith(b"GGUF"):
-                raise InputError(f"{path} is a model, not a record. Run `ggufprobe bench` or `inspect` on it.")
-            content = file.read(LARGEST_FILE_BYTES + 1)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}. {READ_REMEDY}") from error
+    with _reading(path), Path(path).expanduser().open("rb") as file:
+        if file.peek(4).startswith(b"GGUF"):
+            raise InputError(f"{path} is a model, not a record. Run `ggufprobe bench` or `inspect` on it.")
+        content = file.read(LARGEST_FILE_BYTES + 1)
     if len(content) > LARGEST_FILE_BYTES:
         raise InputError(f"{path} is over {LARGEST_FILE_BYTES // 10**6} MB, the limit for a record. {READ_REMEDY}")
     # Windows PowerShell's `>` writes UTF-16, or UTF-8 with a mark.
@@ -94,6 +119,12 @@ def decoded(text: str, shape: type[Shape], path: str | os.PathLike[str]) -> Shap
         return msgspec.json.decode(text, type=shape)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a record, or is damaged: {str(error)[:200]}. {READ_REMEDY}") from error
+
+
+def json_schema() -> str:
+    """The JSON Schema of the record, made from its types."""
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Record)}
+    return msgspec.json.format(msgspec.json.encode(schema), indent=2).decode() + "\n"
 
 
 class _Stamp(msgspec.Struct):

@@ -1,0 +1,102 @@
+"""`report`: a saved record again, several side by side, or the list of recent runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ggufprobe.errors import InputError
+from ggufprobe.progress import Note, Progress, silent
+from ggufprobe.records import llama_bench, store
+from ggufprobe.records.joining import line_up
+from ggufprobe.records.lineup import Lineup, RecentRun
+from ggufprobe.records.matching import numbered
+from ggufprobe.records.record import Record
+from ggufprobe.records.timings import Run, run_of
+
+Given = Record | str | os.PathLike[str]
+RECENT_RUNS = 20
+
+
+def report(
+    *records: Given,
+    labels: Sequence[str] = (),
+    baseline: Given | Sequence[Given] = (),
+    fail_slower: float | None = None,
+    progress: Progress = silent,
+) -> Record:
+    """Returns one record as it was saved, lines several up against the first, or with none lists recent runs.
+
+    Each is a Record, the name of a recent run, or the path of a record, of llama-bench's JSON, or of a folder of them.
+    `labels` names each of `records`. `baseline` holds reruns of one setup, which together take the place of the first.
+    With `fail_slower`, `passed` is False if a record is slower by more than that percentage, beyond noise.
+    """
+    if fail_slower is not None and not 0 <= fail_slower < 100:
+        raise InputError(f"--fail-slower takes a percentage from 0 to under 100, not {fail_slower:g}. Try 5.")
+    reruns = [baseline] if isinstance(baseline, Record | str | os.PathLike) else baseline or ()
+    baselines = [run for given in reruns for _, run in _opened(given)]
+    opened = [pair for given in records for pair in _opened(given)]
+    if (fail_slower is not None or baselines) and (not opened or len(opened) + len(baselines) < 2):
+        raise InputError("Nothing to compare. Give two records or more, or a record and a --baseline.")
+    runs = [run for _, run in opened]
+    _label(runs, [labels] if isinstance(labels, str) else labels or (), baselines)
+    if not opened:
+        return _recent(progress)
+    if len(opened) == 1 and not baselines and (record := opened[0][0]):
+        return record
+    lineup, notes = line_up(runs, _distinct(baselines), fail_slower)
+    passed = None if fail_slower is None else all(standing.gate != "slower" for standing in lineup.standings)
+    return Record(command="report", lineup=lineup, notes=list(dict.fromkeys(notes)), passed=passed)
+
+
+def _opened(given: Given) -> list[tuple[Record | None, Run]]:
+    """The runs in one argument, each with its record if it came from one."""
+    if isinstance(given, Record):
+        return [(given, run_of(given, (given.machine and given.machine.processor) or "record"))]
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"A record or a path is needed, not a {type(given).__name__}. Pass a list as report(*list).")
+    opened: list[tuple[Record | None, Run]] = []
+    for path in store.record_files(given):
+        text = store.read_text(path)
+        if llama_bench.is_llama_bench(text):
+            opened += [(None, run) for run in llama_bench.parse_runs(text, path, path.stem)]
+        else:
+            record = store.parse_record(text, path)
+            opened.append((record, run_of(record, path.stem)))
+    return opened
+
+
+def _label(runs: list[Run], labels: Sequence[str], baselines: list[Run]) -> None:
+    if labels and (len(labels) != len(runs) or not all(label.strip() for label in labels)):
+        raise InputError(
+            f"The labels ({len(labels)}) do not match the records ({len(runs)}). "
+            "Give one --label that is not blank for each record, in order, and none for a --baseline."
+        )
+    for run in baselines:
+        run.source.source = "baseline"
+    taken = ["baseline"] if baselines else []
+    for run, label in zip(runs, labels or [run.source.source for run in runs], strict=True):
+        run.source.source = numbered(label, taken)
+        taken.append(run.source.source)
+
+
+def _distinct(baselines: list[Run]) -> list[Run]:
+    """A baseline given twice would pass for a machine that has no noise."""
+    return [run for index, run in enumerate(baselines) if run not in baselines[:index]]
+
+
+def _recent(progress: Progress) -> Record:
+    recent: list[RecentRun] = []
+    notes = []
+    paths: list[Path] = sorted(store.runs_folder().glob("*.json"), reverse=True)
+    for path in paths[:RECENT_RUNS]:
+        try:
+            record = store.read_record(path)
+        except InputError:
+            notes.append(f"{path.stem} cannot be read. `ggufprobe report {path.stem}` says why.")
+        else:
+            names = list(dict.fromkeys(entry.name for entry in record.models))
+            recent.append(RecentRun(path.stem, record.command, record.created, record.status, names))
+    if len(paths) > RECENT_RUNS:
+        notes.append(f"These are the latest {RECENT_RUNS} of {len(paths):,} saved runs.")
+    progress(Note(f"Runs are saved in {store.runs_folder()}"))
+    return Record(command="report", lineup=Lineup(recent=recent), notes=notes)
