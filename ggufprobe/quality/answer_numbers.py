@@ -29,6 +29,7 @@ _NUMBER = re.compile(
     )(?:\ (?P<scale>{_SCALE}))?""",
     re.VERBOSE,
 )
+_STEP = re.compile(r"^ *\d{1,2}[.)] +(?=\S)", re.MULTILINE)  # of a numbered list
 _OPERATOR = re.compile(r"[ ()]*(?:[-+*/x×÷·^]|times|plus|minus|(?:multiplied |divided )?by|% of)[ ()]*")
 _DECLARED = re.compile(r"(?:boxed\{|#### |(?:answer|答案)(?: is| would be|是|为)?[\s:]*)$")
 _RESULT = re.compile(
@@ -36,7 +37,7 @@ _RESULT = re.compile(
     r"\s*(?:about |approximately |exactly |only |us |you )?$"
 )
 _ASIDE_BEFORE = re.compile(r"(?:\b(?:than|after|before|per|not|step)|n't) $")
-_ASIDE_AFTER = re.compile(r" (?:more|less|fewer)\b| of the\b")
+_ASIDE_AFTER = re.compile(r" (?:more|less|fewer)\b")
 
 
 class _Number(NamedTuple):
@@ -72,7 +73,9 @@ def stated_number(answer: str, echoes: Collection[Decimal] = ()) -> Decimal | No
     ]
     numbers = [number for number in numbers if not _ASIDE_AFTER.match(number.after)] or numbers
     # "One" is more often a pronoun than a result.
-    numbers = [number for number in numbers if not (number.in_words and number.value == 1)] or numbers
+    ones = [number for number in numbers if number.in_words and number.value == 1]
+    numbers = [number for number in numbers if not (number.in_words and number.value == 1)]
+    numbers = numbers or [one for one in ones if not one.after.startswith(" of ")]
     results = [number for number in numbers if _RESULT.search(number.before)] or numbers
     return results[-1].value if results else None
 
@@ -84,7 +87,8 @@ def _plain(text: str) -> str:
     text = re.sub(r"\\d?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
     text = re.sub(r"\\(?:times|cdot)|(?<=\d)x(?=\d)", " × ", text)
     text = re.sub(r"\*\*|\\[()\[\]]|[$€£`]", "", text)
-    text = re.sub(r"(?m)^ *\d{1,2}[.)] +(?=\S)", "", text)  # the numbers of a list's steps
+    if len(_STEP.findall(text)) > 1:
+        text = _STEP.sub("", text)
     return re.sub(r"[ \t]+", " ", text.replace("=", " = ")).strip()
 
 

@@ -12,7 +12,7 @@ _TYPOGRAPHY = str.maketrans("‘’“”–—−", "''\"\"---", "`")
 _DENIAL = re.compile(r"(?:(?:\bnot|n't|\bnever|\brather than|\binstead of) (?:an? |the )?[\"']?|\bnon-|不是?)$")
 _OPPOSITES = ({"yes", "no"}, {"true", "false"})
 _DECLARED = re.compile(r"(?i:answer|(?:correct|best|right) (?:option|choice)|答案)(?: is|是|为)?[\s:(]*(?i:option )?$")
-_CHOICE = re.compile(rf"(?<!{_LETTER})(?<!\w['.-])[A-Za-z](?!{_LETTER}|['.-]\w)")
+_CHOICE = re.compile(rf"(?<!{_LETTER})(?<!\w['.-])[A-Za-z](?!{_LETTER}|['.-]\w|[+#])")
 _WORD_FOLLOWS = re.compile(r" +(?!(?:is|and|or|because|since)\b)\w")
 
 

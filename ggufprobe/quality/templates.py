@@ -25,7 +25,7 @@ def render_chats(template: str, examples: list[Example], *, bos: str, eos: str, 
     """Each example's prompt, up to where the assistant starts to speak. `reasoning` None leaves the default mode."""
     variables: dict[str, Any] = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True, "documents": None}
     if reasoning is not None:
-        variables["enable_thinking"] = reasoning
+        variables.update(enable_thinking=reasoning, thinking=reasoning)  # Granite and Kimi use the second name
     # A template is a program from a stranger, and may raise anything.
     try:
         compiled = _environment().from_string(template)

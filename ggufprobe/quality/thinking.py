@@ -16,6 +16,8 @@ _BLOCKS = {
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|>",
     "<|think|>": "<|end|>",
+    "<|open|>think<|sep|>": "<|close|>think<|sep|>",
+    "<|content_thinking|>": "<|end_message|>",
     "Here are my reasoning steps:": "[BEGIN FINAL RESPONSE]",
 }
 _OPENER = re.compile("|".join(map(re.escape, _BLOCKS)))
@@ -24,7 +26,8 @@ _OPEN_AT_END = re.compile(rf"({_OPENER.pattern})(\s*)\Z")
 _CHANNEL_HEADER = re.compile(r"\A.{0,200}?<\|channel\|>.{0,200}?<\|message\|>", re.DOTALL)
 _WRAPPERS = re.compile(
     r"<\|(?:START_RESPONSE|END_RESPONSE|START_TEXT|END_TEXT|return|call|end|content)\|>|<\|(?:start|begin)\|>assistant"
-    r"|\[END FINAL RESPONSE\]|</?(?:response|answer)>"
+    r"|\[END FINAL RESPONSE\]|</?(?:response|answer)>|<\|(?:open|close)\|>(?:response|message)<\|sep\|>"
+    r"|<\|(?:message_model|content_text|end_message)\|>"
 )
 
 

@@ -17,6 +17,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
     """The text of a file or a pipe, with every line ending in a line feed."""
     data = _read_bytes(Path(path))
     try:
+        # Strictly: a guessed encoding can change the user's words without a sign.
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
