@@ -60,7 +60,7 @@ def agree(answer: str, reference_answer: str) -> bool:
         return True
     if (number := as_number(reference_answer)) is not None:
         return as_number(answer) == number
-    is_json = re.match(r'\s*(?:```\w*|<[^<>]+>|\[[A-Z_]+\])?\s*(?:\{\s*"|\[\s*[{"\d])', reference_answer)
+    is_json = re.match(r'(?:```\w*|<[^<>]+>|\[[A-Z_]+\])?\s*(?:\{\s*"|\[\s*[{"\d])', reference_answer.lstrip())
     values = json_values(reference_answer) if is_json else []
     return bool(values) and holds_json(answer, values) and len(json_values(answer)) == len(values)
 
