@@ -109,11 +109,14 @@ def test_llama_bench_stands_beside_a_record(tmp_path, lines):
 
 def test_a_size_that_two_files_share_matches_neither():
     tuned = bench(timed(50, tokens=8), fingerprint="bb22", **ITS_SIZE)
-    assert ratios(bench(timed(50, tokens=8), **ITS_SIZE), tuned, LLAMA_BENCH) == []
+    records = bench(timed(50, tokens=8), **ITS_SIZE), tuned, LLAMA_BENCH
+    assert ratios(*records) == []
+    assert "135M-Q4_K_M has no fingerprint" in to_text(report(*records))
 
 
 def test_builds_appended_to_one_file_are_compared(tmp_path):
     old = RESULTS[1] | {"build_commit": "old", "flash_attn": False, "use_mmap": True}
+    old["model_type"] = "llama ?B Q4_K - Medium"
     del old["n_depth"]
     new = RESULTS[1] | {"build_commit": "new", "avg_ts": 2 * old["avg_ts"]}
     (tmp_path / "log.jsonl").write_text(f"{json.dumps(old)}\n\n{json.dumps(new)}\n")

@@ -75,6 +75,11 @@ def test_markdown_reads_back_as_the_same_plain_text(text):
     assert ["".join(child.content for child in children) for children in inlines] == [plain] * 4 + ["n", plain, "1"]
 
 
+def test_markdown_makes_no_heading_of_an_item_and_no_link_of_an_address():
+    text = markdown.draw([Items([["Q4_K_M", "==="], ["https://www.example.com"]])])
+    assert text == "- Q4_K_M  \n  \\===\n- https\\://www\\.example.com\n"
+
+
 def test_csv_has_one_row_for_each_measurement():
     rows = list(csv.DictReader(io.StringIO(to_text(compared(), "csv"))))
     (row,) = (

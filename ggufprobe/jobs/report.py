@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
+from textwrap import shorten
 
 from ggufprobe.errors import InputError
 from ggufprobe.progress import Note, Progress, silent
@@ -12,6 +12,7 @@ from ggufprobe.records.lineup import Lineup, RecentRun
 from ggufprobe.records.matching import numbered
 from ggufprobe.records.record import Record
 from ggufprobe.records.timings import Run, run_of
+from ggufprobe.units import counted
 
 Given = Record | str | os.PathLike[str]
 RECENT_RUNS = 20
@@ -68,7 +69,8 @@ def _opened(given: Given) -> list[tuple[Record | None, Run]]:
 def _label(runs: list[Run], labels: Sequence[str], baselines: list[Run]) -> None:
     if labels and (len(labels) != len(runs) or not all(label.strip() for label in labels)):
         raise InputError(
-            f"The labels ({len(labels)}) do not match the records ({len(runs)}). "
+            f"Got {counted(len(labels), 'label')} for {counted(len(runs), 'record')}: "
+            f"{shorten(', '.join(run.source.source for run in runs), 200)}. "
             "Give one --label that is not blank for each record, in order, and none for a --baseline."
         )
     for run in baselines:
@@ -87,7 +89,7 @@ def _distinct(baselines: list[Run]) -> list[Run]:
 def _recent(progress: Progress) -> Record:
     recent: list[RecentRun] = []
     notes = []
-    paths: list[Path] = sorted(store.runs_folder().glob("*.json"), reverse=True)
+    paths = sorted(store.runs_folder().glob("*.json"), reverse=True)
     for path in paths[:RECENT_RUNS]:
         try:
             record = store.read_record(path)

@@ -34,6 +34,9 @@ def line_up(runs: list[Run], baselines: list[Run], fail_slower: float | None) ->
     """The lineup and its notes. The baselines, if any, are taken together and come first."""
     notes = [f"{run.source.source}: {note}" for run in baselines + runs for note in run.notes]
     models = Models([timing for run in baselines + runs for timing in run.timings])
+    notes += [
+        f"{name} has no fingerprint, and several files have its size, so it matches none." for name in models.ambiguous
+    ]
     if baselines:
         runs = [_pooled(baselines, models), *runs]
         if len({run.source.machine.processor for run in baselines if run.source.machine}) > 1:

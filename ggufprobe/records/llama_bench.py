@@ -46,7 +46,7 @@ class Result(msgspec.Struct):
     n_threads: int | None = None
     flash_attn: bool | int | None = None
     embeddings: bool | int = False
-    model_type: str | None = None
+    model_type: str = ""
     build_commit: str = ""
     cpu_info: str = ""
     gpu_info: str = ""
@@ -95,9 +95,11 @@ def _timing(result: Result, keys: dict[str, object]) -> Timing:
         values["flash_attn"] = "auto" if result.flash_attn < 0 else bool(result.flash_attn)
     if values["backend"] == "CPU":  # it writes the layers asked for, even with no GPU to take them
         values["gpu_layers"] = 0
+    # Of "llama 7B Q4_0", only the format: builds differ in what they call the architecture and the size.
+    format_name = result.model_type.split(" ", 2)[-1]
     return Timing(
         name=PureWindowsPath(result.model_filename).name.removesuffix(".gguf"),  # splits at either slash
-        file=FileFacts(tensor_bytes=result.model_size, weights=result.model_n_params, label=result.model_type),
+        file=FileFacts(tensor_bytes=result.model_size, weights=result.model_n_params, label=format_name),
         speed=Speed("decode" if result.n_gen > 0 else "prefill", max(result.n_gen, result.n_prompt), result.n_depth),
         rate=with_interval(result.avg_ts, list(filter(is_rate, result.samples_ts))),
         settings=settings_as_text(values),

@@ -37,6 +37,12 @@ class Models:
             if (key := self._key(timing)) not in self._names:
                 self._names[key] = numbered(timing.name, self._names.values())
 
+        self.ambiguous = [
+            self.name(timing)
+            for timing in timings
+            if not timing.file.fingerprint and _size(timing) in fingerprints and _size(timing) not in self._by_size
+        ]
+
     def name(self, timing: Timing) -> str:
         return self._names[self._key(timing)]
 

@@ -5,9 +5,9 @@ import re
 from ggufprobe.render.document import Block, Heading, Items, Paragraph, Table
 from ggufprobe.render.text import printable
 
-# An underscore inside a word, as in Q4_K_M, starts no emphasis and stays as it is.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|&(?=\w+;)")
-_BLOCK_START = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+>]))")
+# An underscore inside a word, as in Q4_K_M, starts no emphasis and stays as it is. The last two stop links.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|&(?=\w+;)|:(?=//)|(?<=www)\.")
+_BLOCK_START = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+>=]))")
 
 
 def draw(blocks: list[Block]) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 PAPER, INK, FAINT, RULE = (COLOURS[name][0] for name in ["paper", "ink", "faint", "rule"])
 MARKERS = "os^DvPX"  # one fewer than the colours, so that no pair of them repeats soon
 WIDTH_IN = 4.6  # with 10-point text, this reads at a phone's width
+LEGEND_CHARACTERS = 56
 MOST_SERIES = 16
 MOST_CHARTS = 12  # of one kind
 STYLE: dict[str, Any] = {
@@ -39,6 +40,7 @@ STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "legend.fontsize": 9.5,
     "legend.columnspacing": 1.2,
+    "legend.handlelength": 1.6,
     "legend.handletextpad": 0.5,
     "svg.fonttype": "none",
 }
@@ -109,7 +111,7 @@ def to_svg(chart: Chart, *, in_page: bool) -> str:
         if not in_page:
             figure.suptitle(label(chart.title), fontweight="bold", fontsize=11)
         if legend := _legend(axes):
-            columns = max(1, min(4, 56 // (max(map(len, legend)) + 6)))
+            columns = _legend_columns(list(legend))
             figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=columns)
             figure.set_figheight(chart.height_in + 0.2 * -(-len(legend) // columns))
         figure.savefig(text, format="svg", facecolor="none" if in_page else PAPER)
@@ -123,6 +125,11 @@ def _legend(axes: "Axes") -> dict[str, Any]:
     keys = zip(*axes.get_legend_handles_labels(), strict=True)
     ordered = sorted(keys, key=lambda key: not isinstance(key[0], ErrorbarContainer))
     return {text: handle.lines[0] if isinstance(handle, ErrorbarContainer) else handle for handle, text in ordered}
+
+
+def _legend_columns(labels: list[str]) -> int:
+    widths = [len(text) + 5 for text in labels]  # in characters, with the key
+    return len(labels) if sum(widths) <= LEGEND_CHARACTERS else max(1, LEGEND_CHARACTERS // max(widths))
 
 
 def _tidied(svg: str, chart: Chart, in_page: bool) -> str:

@@ -1,5 +1,6 @@
 """The tensor type of each role in each layer."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
@@ -25,11 +26,17 @@ def charts(record: Record) -> Iterator[Chart]:
         if entry.file and any(map(any, entry.file.layer_map.values())) and len(maps) < canvas.MOST_CHARTS:
             roles = {role: kinds[:MOST_LAYERS] for role, kinds in list(entry.file.layer_map.items())[:MOST_ROLES]}
             maps.setdefault(entry.file.fingerprint or entry.name, (entry.name, roles))
-    # One list for the page, so that a type has the same colour in every file.
-    types = sorted({kind for _, roles in maps.values() for kinds in roles.values() for kind in kinds if kind})
+    types = _types([roles for _, roles in maps.values()])
     for index, (name, roles) in enumerate(maps.values()):
         draw = partial(_draw, roles, types)
         yield Chart(f"layers-{index}", f"{name}: tensor types", "", draw, 0.8 + 0.19 * len(roles))
+
+
+def _types(maps: list[LayerMap]) -> list[str]:
+    """The order of the colours, for the whole page. Each file's main type leads, and so tends to get its file's."""
+    counts = [Counter(kind for kinds in roles.values() for kind in kinds if kind) for roles in maps]
+    main = [kind for count in counts for kind, _ in count.most_common(1)]
+    return list(dict.fromkeys(main + sorted(kind for count in counts for kind in count)))
 
 
 def _draw(roles: LayerMap, types: list[str], axes: "Axes") -> None:
