@@ -13,10 +13,16 @@ _SAMPLE_BYTES = 1024
 
 
 def describe(file: ModelFile) -> FileFacts:
+    facts = outline(file)
+    facts.fingerprint, facts.layer_map = fingerprint(file), _layer_map(file.tensors)
+    return facts
+
+
+def outline(file: ModelFile) -> FileFacts:
+    """The facts that take no time: all but the fingerprint and the layer map."""
     weights, tensor_bytes = sum(t.weights for t in file.tensors), sum(t.bytes for t in file.tensors)
     types = shares(file.tensors, lambda tensor: tensor.type_name)
     return FileFacts(
-        fingerprint=fingerprint(file),
         bytes=file.size,
         tensor_bytes=tensor_bytes,
         weights=weights,
@@ -30,7 +36,6 @@ def describe(file: ModelFile) -> FileFacts:
         trained_context=file.count("context_length"),
         vocabulary=file.vocabulary,
         types=dict(sorted(types.items(), key=lambda item: -item[1].bytes)),
-        layer_map=_layer_map(file.tensors),
     )
 
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ggufprobe.errors import InputError
-from ggufprobe.files.impostors import what_it_is
+from ggufprobe.files.impostors import require_gguf
 from ggufprobe.files.source import Source
 from ggufprobe.files.types import TYPES
-from ggufprobe.files.values import Cursor
+from ggufprobe.files.values import ARRAY, Cursor
 
 MAX_KEYS = 65_536
 MAX_TENSORS = 131_072
@@ -33,10 +33,12 @@ class Tensor(NamedTuple):
 
 
 class Key(NamedTuple):
-    """Where a key and its value lie in the file."""
+    """A key, its value, and where the two lie in the file."""
 
     name: str
     kind: int
+    item_kind: int | None  # of an array
+    value: Any
     start: int
     end: int
 
@@ -65,8 +67,7 @@ def padded(size: int, alignment: int) -> int:
 
 def read_header(source: Source) -> Header:
     start = source.read(0, 512)
-    if not start.startswith(b"GGUF"):
-        raise InputError(what_it_is(source.name, start))
+    require_gguf(source.name, start)
     # Versions are small numbers, so zeros in front mean big-endian.
     cursor = Cursor(source, ">" if start[4:6] == b"\0\0" else "<", at=4)
     (version,) = cursor.numbers("I")
@@ -84,8 +85,9 @@ def read_header(source: Source) -> Header:
     metadata: dict[str, Any] = {}
     for _ in range(key_count):
         at, name, (kind,) = cursor.at, cursor.text(MAX_NAME_BYTES), cursor.numbers("I")
-        metadata.setdefault(name, cursor.value(kind))
-        keys.append(Key(name, kind, at, cursor.at))
+        item_kind = cursor.peek("I")[0] if kind == ARRAY else None
+        keys.append(Key(name, kind, item_kind, cursor.value(kind), at, cursor.at))
+        metadata.setdefault(name, keys[-1].value)
     alignment = metadata.get("general.alignment", DEFAULT_ALIGNMENT)
     if type(alignment) is not int or not 0 < alignment <= MAX_ALIGNMENT:
         raise cursor.damaged(f"general.alignment is not a number from 1 to {MAX_ALIGNMENT:,}")

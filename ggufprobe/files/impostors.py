@@ -2,6 +2,8 @@
 
 import re
 
+from ggufprobe.errors import InputError
+
 _AGAIN = "Download it again."
 _CONVERT = "Get a GGUF version of the model, or make one with llama.cpp's convert_hf_to_gguf.py."
 _UNPACK = "Unpack it, and give the GGUF file inside."
@@ -37,9 +39,11 @@ _SIGNATURES = [
 ]
 
 
-def what_it_is(name: str, start: bytes) -> str:
-    """The error message for a file that starts with these bytes, and not with GGUF's."""
+def require_gguf(name: str, start: bytes) -> None:
+    """`start` is the file's first 512 bytes."""
+    if start.startswith(b"GGUF"):
+        return
     for pattern, verdict, remedy in _SIGNATURES:
-        if re.match(pattern, start[:512], re.DOTALL):
-            return f"{name} {verdict}. {remedy}"
-    return f"{name} is not a GGUF file: it starts with the bytes {start[:4].hex(' ')}. Give a .gguf file."
+        if re.match(pattern, start, re.DOTALL):
+            raise InputError(f"{name} {verdict}. {remedy}")
+    raise InputError(f"{name} is not a GGUF file: it starts with the bytes {start[:4].hex(' ')}. Give a .gguf file.")

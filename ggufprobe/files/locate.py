@@ -1,17 +1,19 @@
 """Turns what the user typed into models."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ggufprobe.errors import InputError
-from ggufprobe.files.model import ModelFile, read_model, shard_names
+from ggufprobe.files.model import ModelFile, read_model
 from ggufprobe.files.search import MAX_FILES, gguf_files
 from ggufprobe.files.source import LocalFile
 from ggufprobe.progress import Progress, silent
 
+MAX_NAME_LENGTH = 8192
 ModelName = str | os.PathLike[str]
 ModelNames = ModelName | Iterable["ModelNames"]
 
@@ -54,21 +56,57 @@ def flattened(names: ModelNames) -> list[str]:
 
 
 def candidates(name: str, *, download: bool, progress: Progress = silent) -> list[Candidate]:
-    if not name:
-        raise InputError("A model's name is empty. Give a path, a folder, an ollama: or hf: name, or a URL.")
+    """A folder gives one for each model in it, and any other name gives one."""
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise InputError(
+            f"A model's name must have 1 to {MAX_NAME_LENGTH:,} characters. "
+            "Give a path, a folder, an ollama: or hf: name, or a URL."
+        )
+    if name.startswith("ollama:"):
+        from ggufprobe.files.ollama import open_ollama
+
+        return [Candidate(as_text(name), partial(open_ollama, as_text(name)))]
+    if name.startswith("hf:"):
+        return [Candidate(as_text(name), partial(_open_remote, as_text(name), download, progress))]
+    if name.lower().startswith(("http://", "https://")):
+        return [Candidate(shown_name(name), partial(_open_remote, as_text(name), download, progress))]
+    if scheme := re.match(r"([a-z0-9]{2,})://", name, re.IGNORECASE):
+        raise InputError(f"ggufprobe cannot read {scheme[1]} URLs. Give a path, an ollama: or hf: name, or http(s).")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        return [Candidate(_shown(path.name), partial(_open_local, path, path.name))]
-    paths = gguf_files(path)
-    if not paths:
-        raise InputError(f"{name} holds no .gguf files. `ggufprobe list` shows the models on this machine.")
-    return [Candidate(_shown(file.name), partial(_open_local, file, file.name), from_folder=True) for file in paths]
+        return [_local(path, from_folder=False)]
+    if paths := gguf_files(path):
+        return [_local(file, from_folder=True) for file in paths]
+    if any(path.glob("*.safetensors")):
+        raise InputError(f"{name} holds safetensors, not GGUF. Convert it with llama.cpp's convert_hf_to_gguf.py.")
+    raise InputError(f"{name} holds no .gguf files. `ggufprobe list` shows the models on this machine.")
 
 
-def _shown(name: str) -> str:
-    """A file name need not be valid text, but a record's names must be."""
-    return os.fsencode(shard_names(name)[0]).decode(errors="replace")
+def shown_name(name: str) -> str:
+    """The last part of a path or URL, without credentials or a query."""
+    if "://" in name:
+        name = re.sub(r"[?#].*|(?<=://)[^/]*@", "", name)
+    return as_text(Path(name).name[:255])
 
 
-def _open_local(path: Path, name: str) -> ModelFile:
-    return read_model(LocalFile(path), _shown(name))
+def as_text(name: str) -> str:
+    """A file name or a message about one need not be valid Unicode, but a record's text must be."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _local(path: Path, from_folder: bool) -> Candidate:
+    def open_local() -> ModelFile:
+        file = read_model(LocalFile(path))
+        file.name = as_text(file.name)
+        return file
+
+    return Candidate(as_text(path.name), open_local, from_folder)
+
+
+def _open_remote(name: str, download: bool, progress: Progress) -> ModelFile:
+    # Imported here: the HTTP libraries take longer to load than a local file takes to inspect.
+    from ggufprobe.files.download import open_url
+    from ggufprobe.files.hub import hub_name, open_hub
+
+    on_hub = hub_name(name)
+    return open_hub(on_hub, download, progress) if on_hub else open_url(name, download, progress)

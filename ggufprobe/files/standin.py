@@ -9,7 +9,7 @@ from ggufprobe.files.header import DEFAULT_ALIGNMENT, Header, Key, Tensor, padde
 from ggufprobe.files.model import ModelFile
 from ggufprobe.files.roles import layer_of
 from ggufprobe.files.types import RECIPES, recipe_named, type_named
-from ggufprobe.files.values import ARRAY, STRING, UINT32
+from ggufprobe.files.values import STRING, UINT32
 from ggufprobe.folders import writing
 from ggufprobe.host.system import extend_sparse
 
@@ -81,12 +81,12 @@ def _copied(header: Header, key: Key) -> bytes:
     value = 8 + int.from_bytes(raw[:8], "little") + 4
     if key.kind == STRING:
         return raw[:value] + _as_c_strings(raw[value:])
-    if key.kind == ARRAY and struct.unpack_from("<I", raw, value)[0] == STRING:
+    if key.item_kind == STRING:
         return raw[: value + 12] + _as_c_strings(raw[value + 12 :])
     return raw
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def _as_c_strings(strings: bytes) -> bytes:
     """The quantizer copies text as C strings, so a token that holds a zero byte comes out shorter."""
     parts, at, copied = [], 0, 0

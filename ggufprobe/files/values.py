@@ -77,13 +77,15 @@ class Cursor:
         layout = self.order + codes
         return struct.unpack(layout, self.take(struct.calcsize(layout)))
 
-    def raw_text(self, limit: int = MAX_TEXT_BYTES) -> bytes:
-        (length,) = self.numbers("Q")
-        self.expect(length)
-        return self.take(self.at_most(length, limit, "bytes in one string"))
+    def peek(self, codes: str) -> tuple[Any, ...]:
+        at, found = self.at, self.numbers(codes)
+        self.at = at
+        return found
 
     def text(self, limit: int = MAX_TEXT_BYTES) -> str:
-        return self.raw_text(limit).decode(errors="replace")
+        (length,) = self.numbers("Q")
+        self.expect(length)
+        return self.take(self.at_most(length, limit, "bytes in one string")).decode(errors="replace")
 
     def value(self, kind: int, depth: int = 0) -> Any:
         if kind == STRING:

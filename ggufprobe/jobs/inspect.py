@@ -1,0 +1,97 @@
+"""`inspect`: what files hold, read from their headers."""
+
+from collections import Counter
+from functools import partial
+
+from ggufprobe.errors import InputError, Interrupted, ProbeError
+from ggufprobe.files.facts import describe
+from ggufprobe.files.inspection import ORDERS, examine, list_metadata, list_tensors
+from ggufprobe.files.locate import Candidate, ModelName, ModelNames, as_text, candidates, flattened, shown_name
+from ggufprobe.files.model import ModelFile
+from ggufprobe.host.facts import describe_machine
+from ggufprobe.progress import Progress, Step, silent
+from ggufprobe.records.record import Entry, Record
+
+MAX_PATTERN_LENGTH = 1024
+
+
+def inspect(
+    *models: ModelNames,
+    tensors: str | bool | None = None,
+    sort: str | None = None,
+    metadata: bool = False,
+    against: ModelName | None = None,
+    progress: Progress = silent,
+) -> Record:
+    """Describes each model. A lone model that cannot be read raises; one among several gets an `error`.
+
+    `tensors` lists the tensors: all for True, or those that match a pattern. `sort` orders that list.
+    `against` names a reference, to measure what rounding did. Only then are remote files downloaded.
+    """
+    names = flattened(models)
+    if not names:
+        raise InputError("No model was named. Give a path, a folder, an ollama: or hf: name, or a URL.")
+    if sort is not None and sort not in ORDERS:
+        raise InputError(f"Cannot sort tensors by {sort!r}. Choose from {', '.join(ORDERS)}.")
+    pattern = tensors if isinstance(tensors, str) else "" if tensors or sort else None
+    if len(pattern or "") > MAX_PATTERN_LENGTH:
+        raise InputError(f"The tensor pattern passes the limit of {MAX_PATTERN_LENGTH:,} characters. Shorten it.")
+    reference = None if against is None else _reference(against, progress)
+    found = [each for name in names for each in _expanded(name, reference is not None, progress)]
+
+    record = Record(command="inspect", machine=describe_machine())
+    seen: Counter[str] = Counter()
+    for index, candidate in enumerate(found):
+        progress(Step(f"Reading {candidate.name}", index / len(found)))
+        try:
+            entry = _entry(candidate.open(), pattern, sort or "file", metadata, reference, progress)
+        except ProbeError as error:
+            if len(found) == 1:
+                raise
+            entry, record.status = Entry(candidate.name, error=as_text(str(error))), "partial"
+        except KeyboardInterrupt:
+            if not record.models:
+                raise
+            record.status = "partial"
+            raise Interrupted(record) from None
+        seen[entry.name] += 1
+        entry.name += f" ({seen[entry.name]})" if seen[entry.name] > 1 else ""
+        record.models.append(entry)
+    return record
+
+
+def _expanded(name: str, download: bool, progress: Progress) -> list[Candidate]:
+    """A name that leads nowhere fails when it is opened, as a bad file does."""
+    try:
+        return candidates(name, download=download, progress=progress)
+    except ProbeError as error:
+        return [Candidate(shown_name(name), partial(_fail, error))]
+
+
+def _fail(error: ProbeError) -> ModelFile:
+    raise error
+
+
+def _reference(name: ModelName, progress: Progress) -> ModelFile:
+    found = [each for text in flattened(name) for each in candidates(text, download=True, progress=progress)]
+    if len(found) != 1:
+        raise InputError(f"The reference must be one file, and {len(found)} were named. Give the most exact of them.")
+    reference = found[0].open()
+    reference.require_complete()
+    return reference
+
+
+def _entry(
+    file: ModelFile, pattern: str | None, sort: str, metadata: bool, reference: ModelFile | None, progress: Progress
+) -> Entry:
+    facts = describe(file)
+    inspection = examine(file, facts)
+    if pattern is not None:
+        inspection.tensors = list_tensors(file, pattern, sort)
+    if metadata:
+        inspection.metadata = list_metadata(file)
+    if reference is not None:
+        from ggufprobe.files.against import measure_rounding  # loads numpy
+
+        inspection.against = measure_rounding(file, reference, progress)
+    return Entry(file.name, file=facts, inspection=inspection)

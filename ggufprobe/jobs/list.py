@@ -1,0 +1,46 @@
+"""`list`: the GGUF files on this machine."""
+
+import os
+from pathlib import Path
+
+from ggufprobe.errors import InputError, ProbeError
+from ggufprobe.files.facts import outline
+from ggufprobe.files.locate import ModelNames, as_text, flattened
+from ggufprobe.files.stores import Found, in_folder, in_stores
+from ggufprobe.progress import Progress, Step, silent
+from ggufprobe.records.contents import StoredFile
+from ggufprobe.records.record import Entry, Record
+
+
+def list_models(*folders: ModelNames, stores: bool = True, progress: Progress = silent) -> Record:
+    """Lists the files under `folders` and, with `stores`, those of Ollama, LM Studio, llama.cpp and Hugging Face.
+
+    Each entry's name is one that the other commands accept.
+    """
+    found: list[Found] = []
+    for name in flattened(folders):
+        if not os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112 (these never raise)
+            raise InputError(f"{name} is not a folder. Give a folder to search, or use `ggufprobe inspect` on a file.")
+        if not os.access(folder, os.R_OK | os.X_OK):
+            raise InputError(f"Cannot read the folder {name}. Check its permissions.")
+        found += in_folder(Path(folder), "folder")
+    if stores:
+        found += in_stores()
+    elif not folders:
+        raise InputError("There is nowhere to look. Name a folder, or leave the stores in.")
+    unique: dict[Path, Found] = {}
+    for each in found:  # the stores and folders may overlap
+        unique.setdefault(each.path.parent.resolve() / each.path.name, each)
+
+    record = Record(command="list")
+    for index, each in enumerate(unique.values()):
+        name, path = as_text(each.name), each.path
+        progress(Step(f"Reading {name}", index / len(unique)))
+        try:
+            file = each.open()
+            entry, path = Entry(name, file=outline(file)), file.path or path
+        except ProbeError as error:
+            entry = Entry(name, error=as_text(str(error)))
+        record.models.append(entry)
+        record.stored.append(StoredFile(name, each.store, as_text(str(path.absolute()))))
+    return record
