@@ -1,8 +1,10 @@
 """Everything that differs between Linux, macOS and Windows."""
 
 import ctypes
+import mmap
 import os
 import platform
+import signal
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -13,6 +15,7 @@ import psutil
 
 CPUS = Path("/sys/devices/system/cpu")
 GPU_MAKERS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
+WINDOWS_ILLEGAL_INSTRUCTION = 0xC000001D
 
 
 class Resident(NamedTuple):
@@ -159,3 +162,26 @@ def extend_sparse(file: IO[bytes], length: int) -> None:
         file.write(b"\0")
     else:
         file.truncate(length)
+
+
+def library_names(stem: str) -> list[str]:
+    if sys.platform == "win32":
+        return [f"{stem}.dll", f"lib{stem}.dll"]
+    return [f"lib{stem}.dylib", f"lib{stem}.so"]
+
+
+def ending(returncode: int) -> str:
+    """How a child ended: a signal's name, or its exit status."""
+    if returncode == WINDOWS_ILLEGAL_INSTRUCTION:
+        return "SIGILL"
+    with suppress(ValueError):
+        return signal.Signals(-returncode).name
+    return f"exit status {returncode}"
+
+
+def swapped_in_bytes() -> int:
+    """Since the system started. Only Linux counts swap apart from ordinary reads of mapped files."""
+    with suppress(OSError):
+        words = Path("/proc/vmstat").read_text().split()
+        return int(dict(zip(words[::2], words[1::2], strict=True)).get("pswpin", 0)) * mmap.PAGESIZE
+    return 0

@@ -2,6 +2,8 @@
 
 from ggufprobe.records.base import Section
 
+RAM = "RAM"  # the name of the host's pool; the others are named after their device
+
 
 class Pool(Section):
     """The part of a model in RAM or on one device."""

@@ -85,6 +85,7 @@ class Record(Section, kw_only=True):
     recommendation: Recommendation | None = None
     budget: Budget | None = None
     passed: bool | None = None  # what `--check` or `--fail-slower` tests
+    findings: list[str] = []  # conclusions besides the recommendation
     notes: list[str] = []
     elapsed_s: dict[str, float] = {}  # by part of the run
     engine_s: float | None = None  # of the elapsed time, that spent inside llama.cpp

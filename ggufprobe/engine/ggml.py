@@ -1,0 +1,85 @@
+"""The ggml functions and structs that llama-cpp-python does not bind, as `ggml.NAME` without their prefix."""
+
+import ctypes
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint8, c_void_p
+from typing import Any
+
+from ggufprobe.engine.library import symbol
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("buffer", c_void_p),
+        ("ne", c_int64 * 4),
+        ("nb", c_size_t * 4),
+        ("op", c_int),
+        ("op_params", c_int * 16),
+        ("flags", c_int),
+        ("src", c_void_p * 10),
+        ("view_src", c_void_p),
+        ("view_offs", c_size_t),
+        ("data", c_void_p),
+    )
+
+
+class InitParams(ctypes.Structure):
+    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
+
+
+_P = c_void_p
+_SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
+    "backend_alloc_ctx_tensors": (_P, _P, _P),
+    "backend_buffer_clear": (None, _P, c_uint8),
+    "backend_buffer_free": (None, _P),
+    "backend_buffer_get_base": (_P, _P),
+    "backend_buffer_get_type": (_P, _P),
+    "backend_buffer_get_usage": (c_int, _P),
+    "backend_buft_alloc_buffer": (_P, _P, c_size_t),
+    "backend_buft_get_alloc_size": (c_size_t, _P, _P),
+    "backend_buft_get_device": (_P, _P),
+    "backend_buft_is_host": (c_bool, _P),
+    "backend_buft_name": (c_char_p, _P),
+    "backend_dev_backend_reg": (_P, _P),
+    "backend_dev_buffer_type": (_P, _P),
+    "backend_dev_by_type": (_P, c_int),
+    "backend_dev_count": (c_size_t,),
+    "backend_dev_description": (c_char_p, _P),
+    "backend_dev_get": (_P, c_size_t),
+    "backend_dev_init": (_P, _P, c_char_p),
+    "backend_dev_memory": (None, _P, POINTER(c_size_t), POINTER(c_size_t)),
+    "backend_dev_name": (c_char_p, _P),
+    "backend_dev_type": (c_int, _P),
+    "backend_free": (None, _P),
+    "backend_graph_compute": (c_int, _P, _P),
+    "backend_reg_get_proc_address": (_P, _P, c_char_p),
+    "backend_reg_name": (c_char_p, _P),
+    "backend_supports_op": (c_bool, _P, _P),
+    "backend_tensor_alloc": (c_int, _P, _P, _P),
+    "backend_tensor_set": (None, _P, _P, c_size_t, c_size_t),
+    "add": (_P, _P, _P, _P),
+    "build_forward_expand": (None, _P, _P),
+    "cpy": (_P, _P, _P, _P),
+    "flash_attn_ext": (_P, _P, _P, _P, _P, _P, c_float, c_float, c_float),
+    "free": (None, _P),
+    "get_name": (c_char_p, _P),
+    "init": (_P, InitParams),
+    "mul": (_P, _P, _P, _P),
+    "mul_mat": (_P, _P, _P, _P),
+    "nbytes": (c_size_t, _P),
+    "new_graph_custom": (_P, _P, c_size_t, c_bool),
+    "new_tensor_3d": (_P, _P, c_int, c_int64, c_int64, c_int64),
+    "op_desc": (c_char_p, _P),
+    "permute": (_P, _P, _P, c_int, c_int, c_int, c_int),
+    "rms_norm": (_P, _P, _P, c_float),
+    "rope": (_P, _P, _P, _P, c_int, c_int),
+    "swiglu_split": (_P, _P, _P, _P),
+    "type_name": (c_char_p, c_int),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _SIGNATURES:
+        raise AttributeError(name)
+    globals()[name] = function = symbol(f"ggml_{name}", *_SIGNATURES[name])
+    return function

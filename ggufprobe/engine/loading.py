@@ -1,0 +1,71 @@
+"""Opens llama.cpp's models and contexts with given settings."""
+
+import ctypes
+import os
+from pathlib import Path
+from typing import Any
+
+from ggufprobe.engine import activity
+from ggufprobe.engine.devices import buffer_types
+from ggufprobe.engine.library import llama, refusal
+from ggufprobe.errors import EngineError
+from ggufprobe.files.types import TYPES
+from ggufprobe.options import tensor_overrides
+from ggufprobe.records.settings import Settings
+
+FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+TYPE_IDS = {kind.name.lower(): kind.id for kind in TYPES.values()}
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+def open_model(path: Path, settings: Settings, *, dry_run: bool = False) -> int:
+    engine = llama()
+    params = engine.llama_model_default_params()
+    params.n_gpu_layers = -1 if settings.gpu_layers is None else settings.gpu_layers
+    params.use_extra_bufts = settings.repack
+    params.no_alloc = dry_run
+    if dry_run or not settings.mmap:
+        params.load_mode = engine.LLAMA_LOAD_MODE_NONE
+    overrides = _overrides(settings)
+    if len(overrides) > 1:  # any list at all turns off the pipelining of several GPUs
+        params.tensor_buft_overrides = ctypes.addressof(overrides)
+    params.progress_callback = engine.llama_progress_callback(lambda *_: activity.beat() or True)
+    with activity.step():
+        model: int | None = engine.llama_model_load_from_file(os.fsencode(path), params)
+    if not model:
+        raise refusal("The engine cannot load this file")
+    return model
+
+
+def _overrides(settings: Settings) -> "ctypes.Array[_Override]":
+    known = buffer_types()
+    rules = []
+    for pattern, buffer in tensor_overrides(settings):
+        if buffer not in known:
+            raise EngineError(f"-ot names the buffer type {buffer}, and this engine has only {', '.join(known)}")
+        rules.append(_Override(pattern.encode(), known[buffer]))
+    return (_Override * (len(rules) + 1))(*rules)
+
+
+def open_context(model: int, settings: Settings, **special: Any) -> int:
+    """`special` sets fields of `llama_context_params` that no flag stands for."""
+    engine = llama()
+    params = engine.llama_context_default_params()
+    params.n_ctx = settings.context
+    params.n_batch, params.n_ubatch = settings.batch, settings.ubatch
+    params.n_seq_max = settings.parallel
+    params.n_outputs_max = settings.parallel  # as llama-server: logits for one token of each sequence
+    params.n_threads = params.n_threads_batch = settings.threads
+    params.type_k, params.type_v = TYPE_IDS[settings.cache_type_k], TYPE_IDS[settings.cache_type_v]
+    params.flash_attn_type = FLASH_ATTENTION[settings.flash_attn]
+    params.swa_full = False  # the library's default differs from its tools'
+    for name, value in special.items():
+        setattr(params, name, value)
+    with activity.step():
+        context: int | None = engine.llama_init_from_model(model, params)
+    if not context:
+        raise refusal("The engine cannot run these settings")
+    return context

@@ -1,0 +1,190 @@
+"""A loaded model in this process. Measurements are written against it; a worker only hosts it."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ggufprobe.engine import activity
+from ggufprobe.engine.library import llama, refusal
+from ggufprobe.engine.loading import open_context, open_model
+from ggufprobe.engine.threads import ThreadPool
+from ggufprobe.errors import InputError
+from ggufprobe.records.settings import Settings
+
+Logits = NDArray[np.float32]
+
+
+class Model:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.settings = settings
+        self.random = np.random.default_rng(0)  # for timing on tokens that differ each time, and alike in each file
+        self._engine = engine = llama()
+        self._context: int | None = None
+        self._model: int | None = open_model(path, settings)
+        self._vocab = engine.llama_model_get_vocab(self._model)
+        self.vocabulary_size: int = engine.llama_vocab_n_tokens(self._vocab)
+        self.recurrent: bool = engine.llama_model_is_recurrent(self._model) or engine.llama_model_is_hybrid(self._model)
+        self.bos: int | None = engine.llama_vocab_bos(self._vocab) if engine.llama_vocab_get_add_bos(self._vocab) else None
+        self._threads = ThreadPool(settings.threads or 1)
+        self._batch = _Batch(settings.batch)
+        try:
+            self.open()
+        except BaseException:
+            self.close()
+            raise
+
+    def open(self, context: int | None = None, sequences: int | None = None, **special: Any) -> None:
+        """Replaces the context with an empty one. By default it is the one that the settings describe."""
+        self.release()
+        shape = {"context": context or self.settings.context, "parallel": sequences or self.settings.parallel}
+        self._context = open_context(self._live(self._model), msgspec.structs.replace(self.settings, **shape), **special)
+        self._threads.attach(self._context)
+        self._memory = self._engine.llama_get_memory(self._context)
+        self.context_tokens: int = self._engine.llama_n_ctx_seq(self._context)
+        self._step_tokens = min(self._engine.llama_n_batch(self._context), self.settings.batch)
+        self._step_outputs: int = special.get("n_outputs_max", shape["parallel"])
+
+    def release(self) -> None:
+        """Frees the context, with its cache and logits, and keeps the weights."""
+        if self._context:
+            self._engine.llama_free(self._context)
+        self._context = None
+
+    def close(self) -> None:
+        self.release()
+        self._threads.close()
+        if self._model:
+            self._engine.llama_model_free(self._model)
+        self._model = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @staticmethod
+    def _live(handle: int | None) -> int:
+        if not handle:
+            raise InputError("This model is closed. Use it inside its `with` block.")
+        return handle
+
+    def rest(self) -> None:
+        """Ends a turn: stops the idle threads from spinning."""
+        self._threads.rest()
+
+    def tokenize(self, text: str, *, bos: bool = True, special: bool = False) -> list[int]:
+        """`bos` puts the start token first, once, if the vocabulary uses one. `special` reads control tokens."""
+        self._live(self._model)
+        raw = text.encode(errors="replace")
+        found = np.empty(0, np.int32)
+        count = -(len(raw) + 8)
+        while count < 0:  # a negative count is the room that is needed
+            found = np.empty(-count, np.int32)
+            pointer = found.ctypes.data_as(ctypes.POINTER(ctypes.c_int32))
+            with activity.step():
+                count = self._engine.llama_tokenize(self._vocab, raw, len(raw), pointer, len(found), False, special)
+        tokens: list[int] = found[:count].tolist()
+        return [self.bos, *tokens] if bos and self.bos is not None and tokens[:1] != [self.bos] else tokens
+
+    def text(self, tokens: Sequence[int]) -> str:
+        """Pieces are joined as bytes, since a token can be part of a character."""
+        self.check(tokens)
+        return b"".join(self._piece(token) for token in tokens).decode(errors="replace")
+
+    def check(self, tokens: Sequence[int]) -> None:
+        """The engine aborts the process on a token that it does not have."""
+        self._live(self._model)
+        if not all(0 <= token < self.vocabulary_size for token in tokens):
+            raise InputError(f"This model's tokens are the numbers from 0 to {self.vocabulary_size - 1}.")
+
+    def _piece(self, token: int, room: int = 64) -> bytes:
+        buffer = ctypes.create_string_buffer(room)
+        length: int = self._engine.llama_token_to_piece(self._vocab, int(token), buffer, room, 0, True)
+        return buffer.raw[:length] if length >= 0 else self._piece(token, -length)
+
+    def ends_text(self, token: int) -> bool:
+        return bool(self._engine.llama_vocab_is_eog(self._vocab, token))
+
+    def cached_tokens(self) -> int | None:
+        """The first sequence's length by the engine's own count; None for a model that keeps no state."""
+        self._live(self._context)
+        return self._engine.llama_memory_seq_pos_max(self._memory, 0) + 1 if self._memory else None
+
+    def clear(self) -> None:
+        self._live(self._context)
+        self._engine.llama_memory_clear(self._memory, False)
+
+    def rewind(self, length: int) -> bool:
+        """Cuts every sequence to `length` tokens. A recurrent state cannot be cut."""
+        return not self.recurrent and bool(self._engine.llama_memory_seq_rm(self._memory, -1, length, -1))
+
+    def forget(self, sequence: int) -> None:
+        self._engine.llama_memory_seq_rm(self._memory, sequence, -1, -1)
+
+    def share(self, source: int, target: int) -> None:
+        """Lets sequence `target` go on from what `source` holds."""
+        self._engine.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def evaluate(
+        self, tokens: ArrayLike, sequences: ArrayLike, positions: ArrayLike, outputs: ArrayLike
+    ) -> Iterator[Logits]:
+        """Feeds tokens, and yields the logits of those marked in `outputs`, a block of rows at a time.
+
+        A block is the engine's own buffer: it may be changed in place, and the next step overwrites it.
+        """
+        context = self._live(self._context)
+        columns = np.broadcast_arrays(tokens, sequences, positions, outputs)
+        outputs_before = np.concatenate([[0], np.cumsum(columns[3])])
+        start = 0
+        while start < len(columns[0]):
+            fits_outputs = int(outputs_before.searchsorted(outputs_before[start] + self._step_outputs, "right")) - 1
+            end = min(start + self._step_tokens, fits_outputs)
+            batch = self._batch.filled(*(column[start:end] for column in columns))
+            with activity.step():
+                status = self._engine.llama_decode(context, batch)
+                self._engine.llama_synchronize(context)  # GPU work is asynchronous
+            if status != 0:
+                raise refusal("The cache is full" if status == 1 else "The engine cannot evaluate this model")
+            if rows := int(outputs_before[end] - outputs_before[start]):
+                logits = self._engine.llama_get_logits(context)
+                if not logits:
+                    raise refusal("The model gives no next-token logits")
+                yield np.ctypeslib.as_array(logits, (rows, self.vocabulary_size))
+            start = end
+
+    def feed(self, tokens: ArrayLike, sequences: ArrayLike, positions: ArrayLike, outputs: ArrayLike = False) -> None:
+        """`evaluate`, for when the logits are not read."""
+        for _ in self.evaluate(tokens, sequences, positions, outputs):
+            pass
+
+
+class _Batch:
+    """A `llama_batch` over numpy arrays, so that filling it needs no loop."""
+
+    def __init__(self, room: int) -> None:
+        self._tokens, self._sequences, self._positions = (np.zeros(room, np.int32) for _ in range(3))
+        self._outputs = np.zeros(room, np.int8)
+        self._ones = np.ones(room, np.int32)
+        self._sequence_pointers = self._sequences.ctypes.data + 4 * np.arange(room, dtype=np.uintp)
+        self._struct = llama().llama_batch()
+        types = dict(self._struct._fields_)
+        for field, array in [
+            ("token", self._tokens),
+            ("pos", self._positions),
+            ("n_seq_id", self._ones),
+            ("seq_id", self._sequence_pointers),
+            ("logits", self._outputs),
+        ]:
+            setattr(self._struct, field, array.ctypes.data_as(types[field]))
+
+    def filled(self, *columns: NDArray[Any]) -> Any:
+        self._struct.n_tokens = count = len(columns[0])
+        for array, column in zip((self._tokens, self._sequences, self._positions, self._outputs), columns, strict=True):
+            array[:count] = column
+        return self._struct

@@ -1,0 +1,38 @@
+"""`machine`: what this machine is, and how fast it reads memory."""
+
+from ggufprobe import options
+from ggufprobe.engine.devices import describe_engine
+from ggufprobe.engine.worker import Worker
+from ggufprobe.errors import ProbeError
+from ggufprobe.host.facts import describe_machine
+from ggufprobe.progress import Progress, Step, silent
+from ggufprobe.records.memory import RAM
+from ggufprobe.records.record import Record
+from ggufprobe.run.stage import unused_gpu_note
+from ggufprobe.speed.ceilings import Ceilings
+
+ROUNDS = 16
+
+
+def machine(*, threads: options.Numbers = None, progress: Progress = silent) -> Record:
+    """Read bandwidth is measured at each of `threads`: by default 1, 2, 4 and so on, up to the usable cores."""
+    facts = describe_machine()
+    record = Record(command="machine", machine=facts)
+    cores = facts.usable_cores or 1
+    counts = options.numbers(threads, "-t", 1, 512) or sorted({cores, *(2**n for n in range(cores.bit_length()))})
+    try:
+        with Worker() as worker:
+            facts.engine = worker.run(describe_engine)
+    except ProbeError as error:
+        record.notes.append(str(error))
+    devices = [device.name for device in facts.engine.devices] if facts.engine else []
+    if facts.engine and facts.gpus and not devices:
+        record.notes.append(unused_gpu_note(facts))
+    with Ceilings(facts, [RAM, *devices], max(counts), (facts.available_bytes or 0) // 2) as ceilings:
+        for done in range(ROUNDS):
+            progress(Step("Measuring read bandwidth", done / ROUNDS))
+            for count in counts:
+                ceilings.measure(count)
+    if not facts.bandwidth:
+        record.notes.append("There is too little free memory to measure bandwidth. Close other programs.")
+    return record

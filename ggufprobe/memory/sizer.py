@@ -1,0 +1,177 @@
+"""What a model needs under given settings, from the engine's dry run in a worker."""
+
+import bisect
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ggufprobe.engine.dry_run import Allocation, Buffers, DryRun, Placed
+from ggufprobe.engine.worker import Worker
+from ggufprobe.files.model import ModelFile, Tensor
+from ggufprobe.files.roles import layer_of
+from ggufprobe.files.standin import write_standin
+from ggufprobe.folders import writing
+from ggufprobe.memory.room import IMAGINED_GPU, Room
+from ggufprobe.options import tensor_overrides
+from ggufprobe.records.memory import RAM, Memory, Pool
+from ggufprobe.records.settings import Settings
+
+CONTEXT_STEP = 256  # the engine rounds each sequence's context up to this
+LAZY_TABLE_BYTES = 4 * 2**30  # per-layer embedding tables above this are read from disk as they are needed
+EMBEDDING = "token_embd.weight"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with (
+        writing(Path(tempfile.gettempdir()), "Set TMPDIR to a writable folder that allows large sparse files."),
+        tempfile.TemporaryDirectory(prefix="ggufprobe-", ignore_cleanup_errors=True) as folder,
+    ):
+        yield Path(folder)
+
+
+@contextmanager
+def loadable(file: ModelFile) -> Iterator[Path]:
+    """The file itself, or its header before a sparse hole, which satisfies a dry run."""
+    with ExitStack() as stack:
+        yield file.path if file.path and file.complete else write_standin(file, stack.enter_context(scratch_folder()))
+
+
+class Sizer:
+    def __init__(self, worker: Worker, file: ModelFile, path: Path, room: Room) -> None:
+        self.file, self.room, self._worker = file, room, worker
+        self.layers: int = file.count("block_count") or 0
+        self._known: dict[Settings, Allocation] = {}
+        worker.host(DryRun, path)
+
+    def allocate(self, settings: Settings) -> Allocation:
+        if IMAGINED_GPU in self.room.devices and settings.gpu_layers:
+            on_cpu = replace(settings, gpu_layers=0, cpu_moe=0, override_tensor=None)
+            return self._offloaded(self.allocate(on_cpu), settings)
+        if settings not in self._known:
+            self._known[settings] = self._worker.call(DryRun.allocate, settings)
+        return self._known[settings]
+
+    def needed(self, settings: Settings) -> dict[str, int]:
+        """Bytes by pool."""
+        allocation = self.allocate(settings)
+        needed = {name: sum(buffers) for name, buffers in allocation.pools.items()}
+        needed[RAM] += self._overhead(allocation, settings, settings.ubatch) - self._lazy_bytes()
+        return needed
+
+    def margin(self, settings: Settings) -> int:
+        return self.room.margin(self.needed(settings))
+
+    def resolve(self, settings: Settings) -> Settings:
+        """Fills in what was left open: `-c 0` is the trained context, and the GPU gets as many layers as fit."""
+        settings = replace(settings, context=settings.context or self.file.count("context_length") or CONTEXT_STEP)
+        if not self.room.devices:
+            return replace(settings, gpu_layers=0)
+        if settings.gpu_layers is None:
+            return replace(settings, gpu_layers=self.most_gpu_layers(settings))
+        return replace(settings, gpu_layers=min(settings.gpu_layers, self.layers + 1))  # the output is one more
+
+    def fits_devices(self, settings: Settings) -> bool:
+        return (self.room.device_margin(self.needed(settings)) or 0) >= 0
+
+    def most_gpu_layers(self, settings: Settings) -> int:
+        counts = range(1, self.layers + 2)
+        if self.fits_devices(replace(settings, gpu_layers=counts[-1])):
+            return counts[-1]
+        return bisect.bisect(counts, False, key=lambda count: not self.fits_devices(replace(settings, gpu_layers=count)))
+
+    def describe(self, settings: Settings, prompt: int | None = None, deepest: int | None = None) -> Memory:
+        """The peak is for a `prompt` (by default one micro-batch) and a sequence that grows to `deepest` tokens."""
+        allocation, needed = self.allocate(settings), self.needed(settings)
+        weights, cache, compute = map(sum, zip(*allocation.pools.values(), strict=True))
+        margin = self.room.margin(needed)
+        return Memory(
+            weights_bytes=weights,
+            repacked_bytes=None if allocation.tensors is None else _repacked_bytes(allocation),
+            cache_bytes=cache,
+            compute_bytes=compute,
+            overhead_bytes=self._overhead(allocation, settings, settings.ubatch),
+            needed_bytes=sum(needed.values()),
+            available_bytes=self.room.ram,
+            margin_bytes=margin,
+            fits=margin >= 0,
+            exact=allocation.exact,
+            pools=[Pool(name, *each, needed[name], self.room.available(name)) for name, each in allocation.pools.items()],
+            predicted_peak_rss_bytes=self._peak(settings, prompt or settings.ubatch, deepest),
+        )
+
+    def mapped_bytes(self, settings: Settings) -> int:
+        """Weights that stay in the file's pages, which several workers share and the system can drop."""
+        allocation = self.allocate(settings)
+        if not settings.mmap or allocation.tensors is None:
+            return 0
+        return allocation.pools[RAM].weights - _repacked_bytes(allocation) - self._lazy_bytes()
+
+    def _lazy_bytes(self) -> int:
+        tables = (tensor for tensor in self.file.tensors if tensor.name == "per_layer_token_embd.weight")
+        return sum(tensor.bytes for tensor in tables if tensor.bytes > LAZY_TABLE_BYTES)
+
+    def _overhead(self, allocation: Allocation, settings: Settings, step_tokens: int) -> int:
+        """The process itself, its logits, and the copy that a matrix product makes of its input."""
+        matrices = [tensor for tensor in self.file.tensors if len(tensor.shape) > 1 and tensor.weights]
+        # Inputs become 16-bit for plain weights, and 8-bit for quantized ones.
+        widest = max((each.shape[0] * (2 if each.bytes >= 2 * each.weights else 1) for each in matrices), default=0)
+        vocabulary = max((tensor.shape[-1] for tensor in matrices if tensor.name == EMBEDDING), default=0)
+        return allocation.process_bytes + widest * step_tokens + 4 * vocabulary * settings.parallel
+
+    def _peak(self, settings: Settings, prompt: int, deepest: int | None) -> int:
+        allocation = self.allocate(settings)
+        # Reserved is not resident: only the part of the compute buffer that the run's own shapes reach is touched.
+        step = min(settings.ubatch, prompt * settings.parallel)
+        reached = min(settings.context or 0, max(prompt, deepest or 0) * settings.parallel)
+        touched = self.allocate(replace(settings, context=max(reached, step), ubatch=step)).pools[RAM].compute
+        in_ram = allocation.pools[RAM]
+        running = self._overhead(allocation, settings, step) + in_ram.cache + touched - self._lazy_bytes()
+        if not settings.mmap:
+            return running + in_ram.weights
+        # The whole file is mapped while it loads. Afterwards only the two ends that nothing points into are let go.
+        copies = _repacked_bytes(allocation)
+        loading = allocation.process_bytes + sum(tensor.bytes for tensor in self.file.tensors) - self._lazy_bytes()
+        return copies + max(loading, running + _mapped_span(self.file.tensors, allocation.tensors))
+
+    def _offloaded(self, on_cpu: Allocation, settings: Settings) -> Allocation:
+        """llama.cpp's placement worked out by arithmetic, for a GPU that is not there to ask."""
+        first = self.layers + 1 - (settings.gpu_layers or 0)
+        rules = tensor_overrides(settings)
+
+        def moves(name: str) -> bool:
+            layer = layer_of(name)
+            default = name.startswith("output") if layer is None else layer >= first
+            return next((buffer != "CPU" for pattern, buffer in rules if re.search(pattern, name)), default)
+
+        held = on_cpu.tensors or [Placed(each.name, each.bytes, RAM, "CPU", False) for each in self.file.tensors]
+        placed = {tensor.name: tensor for tensor in held if not (tensor.name == EMBEDDING and tensor.repacked)}
+        if EMBEDDING in placed:
+            placed.setdefault("output.weight", placed[EMBEDDING])  # a tied embedding is copied to the GPU
+        tensors = [
+            Placed(each.name, each.bytes, IMAGINED_GPU, IMAGINED_GPU, False) if moves(name) else each
+            for name, each in placed.items()
+        ]
+        weights = {pool: sum(each.bytes for each in tensors if each.pool == pool) for pool in (RAM, IMAGINED_GPU)}
+        _, cache, compute = on_cpu.pools[RAM]
+        moved_cache = cache * (self.layers - max(0, first)) // max(1, self.layers)
+        pools = {
+            RAM: Buffers(weights[RAM], cache - moved_cache, compute),
+            IMAGINED_GPU: Buffers(weights[IMAGINED_GPU], moved_cache, compute),
+        }
+        return Allocation(pools, tensors, on_cpu.process_bytes, exact=False)
+
+
+def _repacked_bytes(allocation: Allocation) -> int:
+    return sum(tensor.bytes for tensor in allocation.tensors or [] if tensor.repacked)
+
+
+def _mapped_span(in_file: list[Tensor], placed: list[Placed] | None) -> int:
+    """From the first tensor that is used in place to the last."""
+    in_place = {tensor.name for tensor in placed or [] if tensor.pool == RAM and not tensor.repacked}
+    used = [index for index, tensor in enumerate(in_file) if placed is None or tensor.name in in_place]
+    return sum(tensor.bytes for tensor in in_file[used[0] : used[-1] + 1]) if used else 0

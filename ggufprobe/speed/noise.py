@@ -1,0 +1,74 @@
+"""What can spoil a measurement, and what to do about it."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import psutil
+
+from ggufprobe import units
+from ggufprobe.host import system
+from ggufprobe.records.machine import Machine
+from ggufprobe.records.speed import Speed
+
+OTHER_CORES = 0.2
+DRIFT = 0.15
+
+
+class LoadWatch:
+    """Processor time that was not ours, and swapping, between its creation and `warnings`."""
+
+    def __init__(self) -> None:
+        self._start, self._foreign_s, self._swapped = time.monotonic(), _foreign_seconds(), system.swapped_in_bytes()
+
+    def warnings(self, threads: int, machine: Machine) -> Iterator[str]:
+        elapsed_s = time.monotonic() - self._start
+        others = (_foreign_seconds() - self._foreign_s) / elapsed_s
+        spare = max(0, (machine.usable_cores or threads) - threads)
+        if elapsed_s > 1 and others > spare + OTHER_CORES * max(1, threads / 4):
+            yield f"Other work used {others:.1f} cores during the timing, so speeds are low. Stop it and run again."
+        if (swapped := system.swapped_in_bytes() - self._swapped) > 2**24:
+            yield f"The system swapped {units.size(swapped)} during the timing. Close programs or lower -c."
+
+
+def _foreign_seconds() -> float:
+    """Busy time on our processors, a hypervisor's share included, less our own and our workers'."""
+    times = psutil.cpu_times(percpu=True)
+    fields = ("user", "nice", "system", "steal")
+    busy = sum(getattr(times[cpu], name, 0) for cpu in system.allowed_processors() if cpu < len(times) for name in fields)
+    for process in (psutil.Process(), *psutil.Process().children()):
+        with suppress(psutil.Error):
+            busy -= sum(process.cpu_times()[:4])  # the last two are of children that have ended
+    return float(busy)
+
+
+def row_warnings(row: Speed, machine: Machine) -> Iterator[str]:
+    if row.rejected_samples:
+        yield f"{row.test}: {units.counted(row.rejected_samples, 'reading')} faster than memory allows, left out."
+    if row.phase != "decode" or not row.samples:
+        return
+    if row.bound == "disk":
+        yield f"{row.test} read weights from disk for each token. Free memory, or take a smaller file."
+    elif (faults := sum(sample.major_faults or 0 for sample in row.samples)) > len(row.samples):
+        yield f"{row.test} waited for {faults:,} page faults. Free memory, or try --no-mmap."
+    if row.ceiling_share and row.ceiling_share > 1:
+        cached = (row.bytes_per_token or 0) < 4 * sum(machine.cache_bytes.values())
+        why = "part of the model runs from the processor's cache" if cached else "the probe is a floor, and varies"
+        yield f"{row.test} passes 100% of the ceiling: {why}."
+    # A long decode slows by nature as its cache grows, so only like depths are compared.
+    early = [sample for sample in row.samples if sample.depth - row.depth < 128]
+    if (third := len(early) // 3) >= 4:
+        first, last = (statistics.median(s.tokens / s.seconds for s in part) for part in (early[:third], early[-third:]))
+        if abs(last / first - 1) > DRIFT:
+            yield (
+                f"{row.test} drifted by {last / first - 1:+.0%} during the run. Ratios between files still hold; "
+                "for steady speeds, let the machine cool and stop other work."
+            )
+
+
+def thread_warning(threads: int, machine: Machine) -> str | None:
+    limit = min(machine.cpu_quota_cores or threads, len(system.allowed_processors()))
+    if threads <= max(1, limit):
+        return None
+    return f"{threads} threads are more than the {limit:g} cores allowed here, so they wait. Use -t {machine.usable_cores}."
