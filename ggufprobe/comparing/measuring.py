@@ -77,8 +77,8 @@ class Measuring:
             prompts = chats.prompts[: work.questions]
             replies = self._stage.call(subject, answers.reply, prompts, task.max_tokens, not chats.why_raw)
         if replies:
-            scored = quality_of(subject).answers = answers.score(task.examples[: work.questions], replies, self._replies, task.scorer)
-            scored.source = "examples" if "answers" in task.fixed else "built-in"
+            examples, built_in = task.examples[: work.questions], "answers" not in task.fixed
+            scored = quality_of(subject).answers = answers.score(examples, replies, self._replies, task.scorer, built_in=built_in)
             scored.chat_template = not chats.why_raw
             if subject is self._reference:
                 self._replies = replies

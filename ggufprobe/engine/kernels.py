@@ -12,7 +12,7 @@ from ggufprobe.engine.threads import rest_openmp
 from ggufprobe.errors import EngineError
 
 F32, F16, I32 = 0, 1, 26
-POOL_BYTES = 256 * 2**20
+PROBE_MATRIX_BYTES = 256 * 2**20
 GRAPH_NODES = 4096
 ALIGNMENT = 256
 # Read as any float or block scale, this byte is a small normal number: no NaN and no slow subnormal.
@@ -46,36 +46,33 @@ class Layer(NamedTuple):
 
 
 class Kernels:
+    def __init__(self, pool_bytes: int) -> None:
+        self._pool_bytes = pool_bytes
+        self._benches: dict[str, _Bench] = {}
+
+    def seconds(self, work: Product | Layer, threads: int, copies: int) -> float:
+        """The time of one `work`, from a graph of `copies` of it."""
+        if work.buffer_type not in self._benches:
+            self._benches[work.buffer_type] = _Bench(buffer_types()[work.buffer_type], self._pool_bytes)
+        return self._benches[work.buffer_type].time(work, threads, copies) / copies
+
+
+class _Bench:
     """Weights are cut in turn from a pool that is far larger than the caches, so they are cold, as a model's are."""
 
-    def __init__(self, pool_bytes: int = POOL_BYTES) -> None:
-        self._types = buffer_types()
-        self._pool_bytes = pool_bytes
-        self._pool_type = ""
-        self._pool = self._backend = self._offset = 0
-
-    def seconds(self, work: Product | Layer, threads: int, copies: int, repeats: int) -> list[float]:
-        """The time of one `work`, `repeats` times, each from a graph of `copies` of it."""
-        self._use(work.buffer_type, threads)
-        return [self._time(work, copies) / copies for _ in range(repeats)]
-
-    def _use(self, buffer_type: str, threads: int) -> None:
-        device = device_of(self._types[buffer_type])
-        if buffer_type != self._pool_type:
-            ggml.backend_buffer_free(self._pool)
-            ggml.backend_free(self._backend)
-            self._backend, self._pool_type = ggml.backend_dev_init(device, None), ""
-            self._pool = ggml.backend_buft_alloc_buffer(self._types[buffer_type], self._pool_bytes)
-            if not self._pool:
-                raise refusal("There is no room to time the engine's kernels")
-            ggml.backend_buffer_clear(self._pool, FILLER)
-            self._pool_type = buffer_type
-        if set_threads := device_function(device, "ggml_backend_set_n_threads", None, ctypes.c_void_p, ctypes.c_int):
-            set_threads(self._backend, threads)
+    def __init__(self, buffer_type: int, pool_bytes: int) -> None:
+        device = device_of(buffer_type)
+        self._type, self._pool_bytes, self._offset = buffer_type, pool_bytes, 0
+        self._backend = ggml.backend_dev_init(device, None)
+        self._set_threads = device_function(device, "ggml_backend_set_n_threads", None, ctypes.c_void_p, ctypes.c_int)
+        self._pool = ggml.backend_buft_alloc_buffer(buffer_type, pool_bytes)
+        if not self._pool:
+            raise refusal("There is no room to time the engine's kernels")
+        ggml.backend_buffer_clear(self._pool, FILLER)
 
     def _cold(self, context: int, type_id: int, *shape: int) -> int:
         tensor: int = ggml.new_tensor_3d(context, type_id, *shape)
-        size = ggml.backend_buft_get_alloc_size(self._types[self._pool_type], tensor)
+        size = ggml.backend_buft_get_alloc_size(self._type, tensor)
         if size > self._pool_bytes:
             raise EngineError("One tensor is too large to time")
         if self._offset + size > self._pool_bytes:
@@ -84,7 +81,9 @@ class Kernels:
         self._offset += -(-size // ALIGNMENT) * ALIGNMENT
         return tensor
 
-    def _time(self, work: Product | Layer, copies: int) -> float:
+    def time(self, work: Product | Layer, threads: int, copies: int) -> float:
+        if self._set_threads:
+            self._set_threads(self._backend, threads)
         context = ggml.init(ggml.InitParams(GRAPH_NODES * 1024, None, True))
         graph = ggml.new_graph_custom(context, GRAPH_NODES, False)
         build = self._products(context, work) if isinstance(work, Product) else self._layers(context, work)
@@ -157,11 +156,11 @@ class DeviceProbe:
     """A device's read bandwidth: a large F16 matrix times one vector does little but read."""
 
     def __init__(self, buffer_type: str) -> None:
-        self._kernels = Kernels(2 * POOL_BYTES)
-        self._product = Product(buffer_type, F16, 8192, POOL_BYTES // (2 * 8192), 1)
+        self._kernels = Kernels(2 * PROBE_MATRIX_BYTES)
+        self._product = Product(buffer_type, F16, 8192, PROBE_MATRIX_BYTES // (2 * 8192), 1)
         self.read_bytes_per_s(1)
 
     def read_bytes_per_s(self, threads: int) -> float:
-        seconds = min(self._kernels.seconds(self._product, threads, copies=2, repeats=2))
+        seconds = min(self._kernels.seconds(self._product, threads, copies=2) for _ in range(2))  # a GPU wakes slowly
         rest_openmp()
-        return POOL_BYTES / seconds
+        return PROBE_MATRIX_BYTES / seconds

@@ -75,6 +75,10 @@ class Worker:
         result: T = self._request("call", function, arguments)
         return result
 
+    @property
+    def ended(self) -> bool:
+        return self._popen.returncode is not None
+
     def close(self) -> None:
         self._popen.kill()
         self._popen.wait()

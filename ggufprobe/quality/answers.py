@@ -28,13 +28,19 @@ def reply(model: Model, prompts: Sequence[str], max_tokens: int, chat: bool) -> 
     return replies
 
 
-def score(examples: Sequence[Example], replies: list[Reply], reference: list[Reply] | None, scorer: Scorer) -> Answers:
+def score(
+    examples: Sequence[Example], replies: list[Reply], reference: list[Reply] | None, scorer: Scorer, *, built_in: bool
+) -> Answers:
     """`reference` is None for the reference itself, and when it failed."""
     answers = Answers(len(examples), None, cut_off=sum(each.cut_off for each in replies))
+    answers.source = "built-in" if built_in else "examples"
     answers.scored_against = "reference" if examples[0].expected is None else "expected"
     for index, (example, new) in enumerate(zip(examples, replies, strict=True)):
         old = reference[index] if reference else None
-        right = _right(example, new, old, scorer)
+        # Looping is typical damage, whatever the loop contains. The built-in limit is too short to tell a loop
+        # from a wordy right answer, so those are scored on what they had said.
+        looped = old and new.cut_off and not old.cut_off and not built_in
+        right = False if looped else _right(example, new, old, scorer)
         detail = Answer(example.prompt, example.expected, new.text, right, new.cut_off, group=example.group)
         if old and right != (example.expected is None or _right(example, old, None, scorer)):
             detail.change = "gained" if right else "lost"
@@ -51,8 +57,6 @@ def score(examples: Sequence[Example], replies: list[Reply], reference: list[Rep
 
 
 def _right(example: Example, new: Reply, old: Reply | None, scorer: Scorer) -> bool | None:
-    if old and new.cut_off and not old.cut_off:  # looping is typical damage, whatever the loop contains
-        return False
     if example.expected is not None:
         return new.final is not None and bool(scorer(new.final, example.expected))
     if old is None:

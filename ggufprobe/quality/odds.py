@@ -30,10 +30,14 @@ class Ranking(NamedTuple):
         return next(iter(self.odds))
 
 
-def rank(model: Model, prompts: Sequence[str], watched: Sequence[int] = (), shown: int = SHOWN) -> list[Ranking]:
+def rank(model: Model, prompts: Sequence[str], watched: Sequence[int]) -> list[Ranking]:
+    return rank_tokens(model, [model.tokenize(prompt) for prompt in prompts], watched)
+
+
+def rank_tokens(model: Model, prompts: Sequence[list[int]], watched: Sequence[int] = (), shown: int = SHOWN) -> list[Ranking]:
     """`watched` names one more token for each prompt whose odds are wanted, however small."""
     rankings = {}
-    for index, logits, _ in greedy_steps(model, [model.tokenize(prompt) for prompt in prompts], 1):
+    for index, logits, _ in greedy_steps(model, prompts, 1):
         odds = np.exp(logits - logits.max(), dtype=np.float64)
         odds /= odds.sum()
         count = min(max(KEPT, shown), len(odds))

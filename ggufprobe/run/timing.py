@@ -16,11 +16,9 @@ from ggufprobe.records.speed import Phase, Sample, Speed
 from ggufprobe.run.stage import Stage, Subject
 from ggufprobe.speed import estimates, limits, noise
 from ggufprobe.speed.ceilings import Ceilings
-from ggufprobe.speed.slices import Slice, time_slice
+from ggufprobe.speed.slices import Slice, cut, time_slice
 from ggufprobe.speed.stopping import Rule
 
-DECODE_SLICE_TOKENS = 8
-MOST_DECODE_SLICES = 32
 
 
 class Test(NamedTuple):
@@ -28,16 +26,6 @@ class Test(NamedTuple):
     tokens: int
     depth: int
     rule: Rule = Rule()
-
-    def slices(self, subjects: Sequence[Subject]) -> list[Slice]:
-        """The same for all, so that they pair. A prompt is cut at the largest micro-batch, never inside one."""
-        if self.phase == "prefill":
-            each = (min(s.settings.ubatch, s.settings.batch) // s.settings.parallel for s in subjects)
-            size = max([1, *each])
-        else:
-            size = max(1, min(DECODE_SLICE_TOKENS, self.tokens // 4), self.tokens // MOST_DECODE_SLICES)
-        end = self.depth + self.tokens
-        return [Slice(self.phase, at, min(size, end - at), at + size >= end) for at in range(self.depth, end, size)]
 
     def cost_s(self, subjects: Sequence[Subject]) -> float:
         """Of one repetition, roughly."""
@@ -54,7 +42,7 @@ class Timing:
     def __init__(self, stage: Stage, tests: Sequence[Test], bandwidth: dict[str, float] | None = None) -> None:
         self._stage, self._tests, self._given_ceilings = stage, tests, bandwidth or {}
         self._subjects = [subject for subject in stage.working if not subject.paged]
-        self._slices = {test: test.slices(self._subjects) for test in tests}
+        self._slices = {test: cut(*test[:3], [each.settings for each in self._subjects]) for test in tests}
         self._shuffle = random.Random(0).sample
         self._rows = {
             (subject, test): Speed(test.phase, test.tokens, test.depth, subject.settings.threads)

@@ -1,16 +1,20 @@
 """Timing one slice of work on a loaded model. Tokens are random and nothing is sampled, as in llama-bench."""
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ggufprobe.errors import EngineError
 from ggufprobe.host.system import major_faults
+from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Phase, Sample
 
 if TYPE_CHECKING:
     from ggufprobe.engine.model import Model
 
 WARM_UP_TOKENS = 64
+DECODE_SLICE_TOKENS = 8
+MOST_DECODE_SLICES = 32
 
 
 class Slice(NamedTuple):
@@ -25,6 +29,16 @@ class Rates(NamedTuple):
 
     prefill_s: float  # a token
     decode_s: float  # a step
+
+
+def cut(phase: Phase, tokens: int, depth: int, settings: Sequence[Settings]) -> list[Slice]:
+    """The same for all the settings, so that they pair. A prompt is cut at the largest micro-batch, never inside one."""
+    if phase == "prefill":
+        size = max([1, *(min(each.ubatch, each.batch) // each.parallel for each in settings)])
+    else:
+        size = max(1, min(DECODE_SLICE_TOKENS, tokens // 4), tokens // MOST_DECODE_SLICES)
+    end = depth + tokens
+    return [Slice(phase, at, min(size, end - at), at + size >= end) for at in range(depth, end, size)]
 
 
 def time_slice(model: "Model", part: Slice, round: int = 0) -> Sample:
