@@ -92,7 +92,9 @@ class LoadedModel:
     def _tokens(self, prompt: str | Sequence[int]) -> list[int]:
         tokens = self.tokenize(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
         self._model.check(tokens)
-        options.within(len(tokens), "The prompt's length in tokens (raise `context` for more)", 1, self.settings.context or 1)
+        options.within(
+            len(tokens), "The prompt's length in tokens (raise `context` for more)", 1, self.settings.context or 1
+        )
         return tokens
 
 

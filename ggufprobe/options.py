@@ -57,7 +57,9 @@ def numbers(value: object, flag: str, least: int, most: int) -> list[int]:
     for word in words(value):
         match = re.fullmatch(r"(-?\d{1,12})(?:-(\d{1,12})(?:([+*])(\d{1,12}))?)?", word)
         if not match:
-            raise InputError(f"{flag} takes whole numbers, lists or ranges such as 1,2,4 or 1-8 or 1-16*2, not {word!r}.")
+            raise InputError(
+                f"{flag} takes whole numbers, lists or ranges such as 1,2,4 or 1-8 or 1-16*2, not {word!r}."
+            )
         number, last, step = int(match[1]), int(match[2] or match[1]), int(match[4] or 1)
         if not least <= number <= last <= most:
             raise InputError(f"{flag} must be from {least:,} to {most:,}, with a range running upward, not {word}.")

@@ -1,9 +1,13 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+from tiny_models import Type, write_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -33,3 +37,13 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """One tiny model in three formats, and a copy of the most precise."""
+    folder = tmp_path_factory.mktemp("tiny")
+    files = {
+        kind.name: write_model(folder / f"tiny-{kind.name}.gguf", kind) for kind in (Type.F16, Type.Q8_0, Type.Q4_0)
+    }
+    return SimpleNamespace(**files, copy=Path(shutil.copy(files["F16"], folder / "tiny-copy.gguf")))

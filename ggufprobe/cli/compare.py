@@ -15,7 +15,9 @@ compare_options = flags.stacked(
     click.option("--time", type=float, default=600, metavar="SECONDS", show_default=True, help="The time budget."),
     click.option("--examples", type=FILE, help="Your own prompts and expected answers: CSV, TSV, JSON or JSON Lines."),
     click.option("--match", default="auto", metavar="MODE", help="auto, exact, contains, number, regex or json."),
-    click.option("--max-tokens", type=int, help="The longest answer.  [default: 256; 2048 with reasoning; built-in 32]"),
+    click.option(
+        "--max-tokens", type=int, help="The longest answer.  [default: 256; 2048 with reasoning; built-in 32]"
+    ),
     click.option("--reasoning", metavar="on|off", help="A thinking model's mode.  [default: its own; built-in off]"),
     click.option("--prompts", type=FILE, help="Your own prompts for odds and drift, one a line."),
     click.option("--text", type=FILE, help="Your own text for KL divergence."),

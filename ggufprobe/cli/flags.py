@@ -28,7 +28,9 @@ def engine_flags(context_default: str) -> Callable[[Command], Command]:
         listed("-t", "--threads", help="Threads.  [default: the usable physical cores]"),
         listed("-b", "--batch", "--batch-size", "batch", help="Logical batch.  [default: 2048]"),
         listed("-ub", "--ubatch", "--ubatch-size", "ubatch", help="Micro-batch.  [default: 512]"),
-        listed("-ngl", "--gpu-layers", "--n-gpu-layers", "gpu_layers", help="Layers on the GPU.  [default: all that fit]"),
+        listed(
+            "-ngl", "--gpu-layers", "--n-gpu-layers", "gpu_layers", help="Layers on the GPU.  [default: all that fit]"
+        ),
         listed("-ncmoe", "--cpu-moe", "--n-cpu-moe", "cpu_moe", help="Layers whose experts stay in RAM."),
         listed("-ot", "--override-tensor", metavar="RULES", help="PATTERN=BUFFER rules, joined by ';'."),
         listed("-ctk", "--cache-type-k", metavar="TYPE", help="Key cache type.  [default: f16]"),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PIPED_STEP_EVERY_S = 10
+ENGINE_JOBS = {"compare", "demo", "bench", "fit"}  # for these, a partial record means that the engine failed
 
 
 def output_options(command: Command) -> Command:
@@ -64,7 +65,7 @@ def run(job: Callable[..., "Record"], *arguments: Any, **options: Any) -> "Recor
         deliver(interruption.record, [target for target in targets if target.suffix.lower() != ".html"])
         raise
     deliver(record, targets)
-    if record.command in ("compare", "bench") and record.status == "partial" and job.__name__ != "report":
+    if record.status == "partial" and job.__name__ in ENGINE_JOBS:
         sys.exit(3)
     if check and not record.passed:
         sys.exit(1)

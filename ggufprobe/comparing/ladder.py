@@ -21,7 +21,9 @@ from ggufprobe.host.facts import usable_cores
 from ggufprobe.progress import Note, Progress, Step
 
 
-def make_formats(source: ModelFile, recipes: Sequence[str], imatrix: Path | None, progress: Progress) -> list[ModelFile]:
+def make_formats(
+    source: ModelFile, recipes: Sequence[str], imatrix: Path | None, progress: Progress
+) -> list[ModelFile]:
     if rounded := sorted({t.type_name for t in source.tensors if t.type_id in TYPES and TYPES[t.type_id].bits < 16}):
         raise InputError(
             f"{source.name} is already quantized ({', '.join(rounded)}). Formats made from it would be rounded twice, "
@@ -70,7 +72,9 @@ def _make(source: ModelFile, targets: dict[str, Path], imatrix: Path | None, pro
             )
         needed, free = sum(planned_bytes(source, plan) for plan in plans.values()), shutil.disk_usage(folder).free
         if needed > free:
-            raise ResourceError(f"The formats need {units.size(needed)} of disk, and {units.size(free)} is free. {CACHE_REMEDY}")
+            raise ResourceError(
+                f"The formats need {units.size(needed)} of disk, and {units.size(free)} is free. {CACHE_REMEDY}"
+            )
         for done, (recipe, target) in enumerate(targets.items()):
             progress(Step(f"Making {recipe}", done / len(targets)))
             with atomically(target, CACHE_REMEDY) as partial:

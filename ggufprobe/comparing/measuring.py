@@ -39,7 +39,9 @@ def quality_of(subject: Subject) -> Quality:
 
 
 class Measuring:
-    def __init__(self, stage: Stage, task: Task, costs: Costs, chats: dict[Subject, Chats], alike: list[Subject]) -> None:
+    def __init__(
+        self, stage: Stage, task: Task, costs: Costs, chats: dict[Subject, Chats], alike: list[Subject]
+    ) -> None:
         """`alike` are the subjects with the reference's token list, the reference first."""
         self._stage, self._task, self._costs, self._chats, self._alike = stage, task, costs, chats, alike
         self._reference = stage.subjects[0]
@@ -78,7 +80,9 @@ class Measuring:
             replies = self._stage.call(subject, answers.reply, prompts, task.max_tokens, not chats.why_raw)
         if replies:
             examples, built_in = task.examples[: work.questions], "answers" not in task.fixed
-            scored = quality_of(subject).answers = answers.score(examples, replies, self._replies, task.scorer, built_in=built_in)
+            scored = quality_of(subject).answers = answers.score(
+                examples, replies, self._replies, task.scorer, built_in=built_in
+            )
             scored.chat_template = not chats.why_raw
             if subject is self._reference:
                 self._replies = replies
@@ -119,7 +123,9 @@ def paired_quality(entry: Entry, baseline: Entry) -> Iterator[Comparison]:
     new, old = entry.quality or Quality(), baseline.quality or Quality()
     if new.kld and old.kld:
         difference = intervals.mean_of(np.subtract(new.kld.window_means, old.kld.window_means).tolist())
-        yield Comparison(entry.name, baseline.name, "kld", difference=difference, distinguishable=difference.excludes(0))
+        yield Comparison(
+            entry.name, baseline.name, "kld", difference=difference, distinguishable=difference.excludes(0)
+        )
     if new.answers and old.answers and None not in (new.answers.right, old.answers.right):
         pairs = zip(new.answers.details, old.answers.details, strict=True)
         changes = [bool(mine.right) - bool(theirs.right) for mine, theirs in pairs]

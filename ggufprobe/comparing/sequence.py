@@ -72,7 +72,9 @@ class Comparing:
                     "compared. Give files of one model, or use --only speed,answers."
                 )
             elif TOKEN_PARTS & self._task.parts:
-                subject.entry.notes.append("Its token list differs from the reference's, so it has no KL, odds or drift.")
+                subject.entry.notes.append(
+                    "Its token list differs from the reference's, so it has no KL, odds or drift."
+                )
             if not same_model(subject.file, reference.file):
                 quality_of(subject).different_model = True
         return alike
@@ -87,7 +89,9 @@ class Comparing:
             elif any(example.tools for example in task.examples) and "tools" not in (template.text or ""):
                 subject.entry.notes.append("Its chat template has no place for tools, so the model never saw them.")
             elif template.text != templates[self._reference].text:
-                subject.entry.notes.append("Its chat template differs from the reference's, which can change answers too.")
+                subject.entry.notes.append(
+                    "Its chat template differs from the reference's, which can change answers too."
+                )
         return {subject: chats[template] for subject, template in templates.items()}
 
     def _load(self, force: bool) -> None:

@@ -63,7 +63,10 @@ class Workload(NamedTuple):
     def shrunk_from(self, full: "Workload", part: str, task: Task) -> Iterator[str]:
         scored = task.protocol.scored
         amounts = {
-            "speed": [("prompt tokens", self.prompt_tokens, full.prompt_tokens), ("decoded tokens", self.decode_tokens, full.decode_tokens)],
+            "speed": [
+                ("prompt tokens", self.prompt_tokens, full.prompt_tokens),
+                ("decoded tokens", self.decode_tokens, full.decode_tokens),
+            ],
             "kld": [("KL tokens", self.windows * scored, full.windows * scored)],
             "answers": [("questions", self.questions, full.questions)],
             "odds": [("odds prompts", self.prompts, full.prompts)],
@@ -118,7 +121,9 @@ class Costs:
     def total(self, parts: Collection[str], subjects: Sequence[Subject], work: Workload) -> float:
         return sum(self.of(part, subject, work) for part in parts for subject in subjects)
 
-    def largest_within(self, seconds: float, parts: Collection[str], subjects: Sequence[Subject], full: Workload) -> Workload:
+    def largest_within(
+        self, seconds: float, parts: Collection[str], subjects: Sequence[Subject], full: Workload
+    ) -> Workload:
         """The same for every file. The smallest there is, when none fits."""
         for scale in SCALES:
             work = full.scaled(scale, self._task.fixed)

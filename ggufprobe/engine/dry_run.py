@@ -103,7 +103,11 @@ class DryRun:
             kind = ggml.backend_buffer_get_type(ggml.Tensor.from_address(tensor).buffer)
             if kind not in kinds:
                 pool = pool_of(kind)
-                kinds[kind] = pool, ggml.backend_buft_name(kind).decode(), pool == RAM and not ggml.backend_buft_is_host(kind)
+                kinds[kind] = (
+                    pool,
+                    ggml.backend_buft_name(kind).decode(),
+                    pool == RAM and not ggml.backend_buft_is_host(kind),
+                )
             yield Placed(ggml.get_name(tensor).decode(errors="replace"), ggml.nbytes(tensor), *kinds[kind])
 
     def _breakdown(self, context: int, library: _Library) -> dict[str, Buffers]:

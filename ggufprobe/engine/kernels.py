@@ -143,7 +143,9 @@ class _Bench:
         import numpy as np
 
         positions = np.arange(work.depth, work.depth + work.tokens, dtype=np.int32)
-        mask = np.where(np.arange(_cells(work), dtype=np.int32) <= positions[:, None], np.float16(0), np.float16(-np.inf))
+        mask = np.where(
+            np.arange(_cells(work), dtype=np.int32) <= positions[:, None], np.float16(0), np.float16(-np.inf)
+        )
         for tensor, values in ((self._positions, positions), (self._mask, mask)):
             ggml.backend_tensor_set(tensor, values.ctypes.data, 0, values.nbytes)
 

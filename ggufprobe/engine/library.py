@@ -52,7 +52,9 @@ def llama() -> Any:
 @functools.cache
 def _libraries() -> list[ctypes.CDLL]:
     folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(llama().__file__).parent / "lib")
-    paths = (folder / name for stem in ("llama", "ggml", "ggml-base", "ggml-cpu") for name in system.library_names(stem))
+    paths = (
+        folder / name for stem in ("llama", "ggml", "ggml-base", "ggml-cpu") for name in system.library_names(stem)
+    )
     return [ctypes.CDLL(str(path)) for path in paths if path.exists()]
 
 

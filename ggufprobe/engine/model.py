@@ -29,7 +29,9 @@ class Model:
         self._vocab = engine.llama_model_get_vocab(self._model)
         self.vocabulary_size: int = engine.llama_vocab_n_tokens(self._vocab)
         self.recurrent: bool = engine.llama_model_is_recurrent(self._model) or engine.llama_model_is_hybrid(self._model)
-        self.bos: int | None = engine.llama_vocab_bos(self._vocab) if engine.llama_vocab_get_add_bos(self._vocab) else None
+        self.bos: int | None = (
+            engine.llama_vocab_bos(self._vocab) if engine.llama_vocab_get_add_bos(self._vocab) else None
+        )
         self._threads = ThreadPool(settings.threads or 1)
         self._batch = _Batch(settings.batch)
         try:
@@ -42,7 +44,9 @@ class Model:
         """Replaces the context with an empty one. By default it is the one that the settings describe."""
         self.release()
         shape = {"context": context or self.settings.context, "parallel": sequences or self.settings.parallel}
-        self._context = open_context(self._live(self._model), msgspec.structs.replace(self.settings, **shape), **special)
+        self._context = open_context(
+            self._live(self._model), msgspec.structs.replace(self.settings, **shape), **special
+        )
         self._threads.attach(self._context)
         self._memory = self._engine.llama_get_memory(self._context)
         self.context_tokens: int = self._engine.llama_n_ctx_seq(self._context)

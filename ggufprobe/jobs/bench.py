@@ -55,7 +55,10 @@ def bench(
     options.limit_combinations(len(files) * len(settings) * len(tests))
 
     record, pace = Record(command="bench", machine=describe_machine()), Pace(progress)
-    with Recording(record, progress) as recording, Stage(record, list(itertools.product(files, settings)), pace) as stage:
+    with (
+        Recording(record, progress) as recording,
+        Stage(record, list(itertools.product(files, settings)), pace) as stage,
+    ):
         with recording.part("load"):
             longest_prompt = max(max(test.depth, test.tokens * (test.phase == "prefill"), 1) for test in tests)
             stage.size_up(longest_prompt, deepest, [t.depth + t.tokens // 2 for t in tests if t.phase == "decode"])

@@ -77,7 +77,9 @@ class _Fit:
             size = arithmetic.bytes_of(weights, bits)
             entry = Entry("", file=FileFacts(tensor_bytes=size, weights=weights, bits_per_weight=bits, label=recipe))
             entry.memory = Memory(size, available_bytes=room, margin_bytes=room - size, fits=size <= room, exact=exact)
-            entry.notes = [] if exact else ["A mix of types, sized at typical bits. A real file can differ by several %."]
+            entry.notes = (
+                [] if exact else ["A mix of types, sized at typical bits. A real file can differ by several %."]
+            )
             self._add(entry, f"{name}:{recipe}", self._settings[0])
         note = "These are the weights alone: the cache and the engine's buffers come on top. Give a file to size them."
         self._record.notes += [note] * (note not in self._record.notes)
@@ -93,7 +95,9 @@ class _Fit:
             fitting = Fitting(worker, file, path, self._room, scratch)
             for recipe in recipes or [None]:
                 name = f"{file.name.removesuffix('.gguf')}:{recipe}" if recipe else file.name
-                for entry, asked in zip(fitting.entries(recipe, self._settings, self._forecast), self._settings, strict=True):
+                for entry, asked in zip(
+                    fitting.entries(recipe, self._settings, self._forecast), self._settings, strict=True
+                ):
                     self._add(entry, name, asked)
         if fitting.failed:
             self._record.status = "partial"
@@ -107,7 +111,9 @@ class _Fit:
             entry.notes.append("Speed is not predicted for a GPU that is not here.")
             return
         for depth in self.depths:
-            for forecast in filter(None, (prediction.forecast(sizer, settings, phase, depth) for phase in prediction.TOKENS)):
+            for forecast in filter(
+                None, (prediction.forecast(sizer, settings, phase, depth) for phase in prediction.TOKENS)
+            ):
                 self._forecasts.append(forecast)
                 entry.speed.append(forecast.row)
         if entry.speed and self._forecasts[-1].unusual:

@@ -71,7 +71,9 @@ class Fitting:
         self.failed |= not unknown_type and "unknown model architecture" not in entry.error
         if entry.file and not entry.memory:
             too_large = (entry.file.tensor_bytes or 0) > self._room.ram + sum(self._room.devices.values())
-            entry.memory = Memory(entry.file.tensor_bytes, available_bytes=self._room.ram, fits=False if too_large else None)
+            entry.memory = Memory(
+                entry.file.tensor_bytes, available_bytes=self._room.ram, fits=False if too_large else None
+            )
 
     def _size(self, entry: Entry, sizer: Sizer, asked: Settings) -> Settings:
         settings = sizer.resolve(asked)

@@ -31,6 +31,8 @@ class RssTracker:
         point = RssPoint(round(time.monotonic() - self._start, 3), self.phase, total)
         # A flat stretch keeps only its two ends.
         last = memory.timeline[-2:]
-        if len(last) == 2 and all(old.phase == point.phase and abs(old.rss_bytes - total) < total / 500 for old in last):
+        if len(last) == 2 and all(
+            old.phase == point.phase and abs(old.rss_bytes - total) < total / 500 for old in last
+        ):
             memory.timeline.pop()
         memory.timeline.append(point)

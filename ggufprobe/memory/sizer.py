@@ -82,7 +82,9 @@ class Sizer:
         counts = range(1, self.layers + 2)
         if self.fits_devices(replace(settings, gpu_layers=counts[-1])):
             return counts[-1]
-        return bisect.bisect(counts, False, key=lambda count: not self.fits_devices(replace(settings, gpu_layers=count)))
+        return bisect.bisect(
+            counts, False, key=lambda count: not self.fits_devices(replace(settings, gpu_layers=count))
+        )
 
     def describe(self, settings: Settings, prompt: int | None = None, deepest: int | None = None) -> Memory:
         """The peak is for a `prompt` (by default one micro-batch) and a sequence that grows to `deepest` tokens."""
@@ -100,7 +102,9 @@ class Sizer:
             margin_bytes=margin,
             fits=margin >= 0,
             exact=allocation.exact,
-            pools=[Pool(name, *each, needed[name], self.room.available(name)) for name, each in allocation.pools.items()],
+            pools=[
+                Pool(name, *each, needed[name], self.room.available(name)) for name, each in allocation.pools.items()
+            ],
             predicted_peak_rss_bytes=self._peak(settings, prompt or settings.ubatch, deepest),
         )
 

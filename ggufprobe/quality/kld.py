@@ -125,7 +125,9 @@ def summarise(scores: Scores, reference: Scores, protocol: Protocol, text_tokens
         p99=float(np.quantile(kld, 0.99)),
         max=float(kld.max()),
         perplexity=math.exp(_surprise(scores).mean()),
-        perplexity_ratio=Estimate(math.exp(log_ratio.value), *(None if end is None else math.exp(min(end, 99)) for end in ends)),
+        perplexity_ratio=Estimate(
+            math.exp(log_ratio.value), *(None if end is None else math.exp(min(end, 99)) for end in ends)
+        ),
         protocol=protocol.name,
         window_tokens=protocol.stride,
         text_tokens=text_tokens,
@@ -147,4 +149,6 @@ def worst_spots(scores: Scores, reference: Scores, windows: NDArray[np.int32], p
 
 
 def spell_out(model: Model, spots: list[Spot]) -> list[WorstToken]:
-    return [WorstToken(kld, model.text(context), model.text([old]), model.text([new])) for kld, context, old, new in spots]
+    return [
+        WorstToken(kld, model.text(context), model.text([old]), model.text([new])) for kld, context, old, new in spots
+    ]

@@ -34,7 +34,9 @@ def rank(model: Model, prompts: Sequence[str], watched: Sequence[int]) -> list[R
     return rank_tokens(model, [model.tokenize(prompt) for prompt in prompts], watched)
 
 
-def rank_tokens(model: Model, prompts: Sequence[list[int]], watched: Sequence[int] = (), shown: int = SHOWN) -> list[Ranking]:
+def rank_tokens(
+    model: Model, prompts: Sequence[list[int]], watched: Sequence[int] = (), shown: int = SHOWN
+) -> list[Ranking]:
     """`watched` names one more token for each prompt whose odds are wanted, however small."""
     rankings = {}
     for index, logits, _ in greedy_steps(model, prompts, 1):
@@ -44,7 +46,9 @@ def rank_tokens(model: Model, prompts: Sequence[list[int]], watched: Sequence[in
         likeliest = np.sort(np.argpartition(odds, -count)[-count:])
         tokens = likeliest[np.argsort(-odds[likeliest], kind="stable")].tolist()
         words = [Word(model.text([token]), float(odds[token])) for token in tokens[:shown]]
-        rankings[index] = Ranking({token: float(odds[token]) for token in [*tokens, *watched[index : index + 1]]}, words)
+        rankings[index] = Ranking(
+            {token: float(odds[token]) for token in [*tokens, *watched[index : index + 1]]}, words
+        )
     return [rankings[index] for index in range(len(prompts))]
 
 

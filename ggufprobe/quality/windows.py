@@ -50,7 +50,9 @@ def require_length(text: Tokenized, protocol: Protocol, windows: int) -> None:
     if protocol.windows_in(len(text.tokens)) < windows:
         needed = (windows - 1) * protocol.stride + protocol.width
         remedy = "Give a longer --text" + (", or fewer --tokens" if windows > FEWEST_WINDOWS else "")
-        raise InputError(f"The text is too short: it has {len(text.tokens):,} tokens, and {needed:,} are needed. {remedy}.")
+        raise InputError(
+            f"The text is too short: it has {len(text.tokens):,} tokens, and {needed:,} are needed. {remedy}."
+        )
 
 
 def cut_windows(text: Tokenized, protocol: Protocol, count: int) -> NDArray[np.int32]:

@@ -146,7 +146,9 @@ class Stage:
         held = [total] if self.together else [subject.needed for subject in self.working if not subject.paged]
         self.spare_bytes = room.ram - max(map(room.in_ram, held), default=0) - IDLE_WORKER_BYTES // 2
         if not self.together:
-            why = f"There are over {MOST_TOGETHER} entries" if count > MOST_TOGETHER else "They do not all fit in memory"
+            why = (
+                f"There are over {MOST_TOGETHER} entries" if count > MOST_TOGETHER else "They do not all fit in memory"
+            )
             self.record.notes.append(f"{why}, so the files took turns, one loaded at a time.")
 
     def call(

@@ -20,7 +20,6 @@ from ggufprobe.speed.slices import Slice, cut, time_slice
 from ggufprobe.speed.stopping import Rule
 
 
-
 class Test(NamedTuple):
     phase: Phase
     tokens: int
@@ -33,7 +32,9 @@ class Test(NamedTuple):
 
 
 def _cost_s(subject: Subject, phase: Phase, tokens: int) -> float:
-    return tokens * (subject.rates.decode_s if phase == "decode" else subject.rates.prefill_s * subject.settings.parallel)
+    return tokens * (
+        subject.rates.decode_s if phase == "decode" else subject.rates.prefill_s * subject.settings.parallel
+    )
 
 
 class Timing:
@@ -150,5 +151,7 @@ class Timing:
                 rounds = 1 if self._stage.together else len(self._slices[test])
                 if ratio := estimates.paired_ratio(row.samples, base.samples, rounds):
                     apart = None if ratio.low is None else ratio.excludes(1)
-                    found.append(Comparison(subject.entry.name, baseline.entry.name, row.test, ratio, distinguishable=apart))
+                    found.append(
+                        Comparison(subject.entry.name, baseline.entry.name, row.test, ratio, distinguishable=apart)
+                    )
         return found

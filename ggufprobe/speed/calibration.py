@@ -52,9 +52,20 @@ def _yardsticks(work: Work) -> tuple[Product, Product]:
 
 class Calibration:
     def __init__(self, worker: Worker, machine: Machine) -> None:
-        build = (__version__, machine.processor, machine.cache_bytes, machine.usable_cores, machine.engine and machine.engine.version)
-        devices = machine.engine and (machine.engine.features, [device.description for device in machine.engine.devices])
-        self._path = cache_folder() / f"calibration-{hashlib.sha256(repr((build, devices)).encode()).hexdigest()[:16]}.json"
+        build = (
+            __version__,
+            machine.processor,
+            machine.cache_bytes,
+            machine.usable_cores,
+            machine.engine and machine.engine.version,
+        )
+        devices = machine.engine and (
+            machine.engine.features,
+            [device.description for device in machine.engine.devices],
+        )
+        self._path = (
+            cache_folder() / f"calibration-{hashlib.sha256(repr((build, devices)).encode()).hexdigest()[:16]}.json"
+        )
         self._kept: dict[str, Timing] = {}
         with suppress(OSError, msgspec.DecodeError):  # it is only a cache
             self._kept = msgspec.json.decode(self._path.read_bytes(), type=dict[str, Timing])

@@ -36,7 +36,9 @@ def _foreign_seconds() -> float:
     """Busy time on our processors, a hypervisor's share included, less our own and our workers'."""
     times = psutil.cpu_times(percpu=True)
     fields = ("user", "nice", "system", "steal")
-    busy = sum(getattr(times[cpu], name, 0) for cpu in system.allowed_processors() if cpu < len(times) for name in fields)
+    busy = sum(
+        getattr(times[cpu], name, 0) for cpu in system.allowed_processors() if cpu < len(times) for name in fields
+    )
     for process in (psutil.Process(), *psutil.Process().children()):
         with suppress(psutil.Error):
             busy -= sum(process.cpu_times()[:4])  # the last two are of children that have ended
@@ -59,7 +61,9 @@ def row_warnings(row: Speed, machine: Machine) -> Iterator[str]:
     # A long decode slows by nature as its cache grows, so only like depths are compared.
     early = [sample for sample in row.samples if sample.depth - row.depth < 128]
     if (third := len(early) // 3) >= 4:
-        first, last = (statistics.median(s.tokens / s.seconds for s in part) for part in (early[:third], early[-third:]))
+        first, last = (
+            statistics.median(s.tokens / s.seconds for s in part) for part in (early[:third], early[-third:])
+        )
         if abs(last / first - 1) > DRIFT:
             yield (
                 f"{row.test} drifted by {last / first - 1:+.0%} during the run. Ratios between files still hold; "

@@ -67,7 +67,9 @@ def _products(sizer: Sizer, settings: Settings, phase: Phase, step: int) -> list
         last = role in ("embedding", "output") or (layer_of(placed.name) == sizer.layers - 1 and ".ffn_" in placed.name)
         tokens = 1 if phase == "prefill" and last else step * active[placed.name] / share  # each expert gets its part
         timed_tokens = min(round(tokens), MOST_TIMED_TOKENS)
-        timed_rows = min(rows, MOST_TIMED_ROWS if timed_tokens > 1 else max(64, MOST_TIMED_WEIGHTS // columns // 64 * 64))
+        timed_rows = min(
+            rows, MOST_TIMED_ROWS if timed_tokens > 1 else max(64, MOST_TIMED_WEIGHTS // columns // 64 * 64)
+        )
         buffer = placed.buffer_type if placed.repacked or placed.pool != RAM else "CPU"
         count = math.prod(tensor.shape[2:]) * share * rows / timed_rows * tokens / timed_tokens
         found.append((Product(buffer, tensor.type_id, columns, timed_rows, timed_tokens), count))
@@ -101,7 +103,10 @@ def _layers(sizer: Sizer, settings: Settings, phase: Phase, step: int, depth: in
     along = start / deep.depth
     caches = {pool: buffers.cache for pool, buffers in sizer.allocate(settings).pools.items() if buffers.cache}
     return [
-        (layer._replace(buffer_type="CPU" if pool == RAM else pool), share * sizer.layers * step / tokens * cache / sum(caches.values()))
+        (
+            layer._replace(buffer_type="CPU" if pool == RAM else pool),
+            share * sizer.layers * step / tokens * cache / sum(caches.values()),
+        )
         for pool, cache in caches.items()
         for layer, share in ((shallow, 1 - along), (deep, along))
     ]

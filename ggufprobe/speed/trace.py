@@ -77,7 +77,9 @@ def trace_decode(model: "Model", depth: int) -> Trace:
         rows = []
         for name, group in groups.items():
             read, seconds = map(sum, zip(*group, strict=True))
-            rows.append(TracedWork(name, seconds / tokens, seconds / total_s, read // tokens or None, read / seconds or None))
+            rows.append(
+                TracedWork(name, seconds / tokens, seconds / total_s, read // tokens or None, read / seconds or None)
+            )
         return sorted(rows, key=lambda row: -row.share)
 
     return Trace(tokens, depth, plain_s, traced_s, traced_s / plain_s - 1, grouped("operation"), grouped("weight"))

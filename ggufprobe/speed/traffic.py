@@ -39,7 +39,9 @@ def weights_read(sizer: Sizer, settings: Settings, tokens: int) -> list[tuple[Pl
     active = min(1, used / experts) if used and experts else 1
     touched = 1 - (1 - active) ** tokens  # an expert is read if any token of the step picks it
     # An embedding table is only looked up by row, unless it is also the output matrix.
-    read = [(each, touched if role == "experts" else 1) for each in placed if (role := role_of(each.name)) != "embedding"]
+    read = [
+        (each, touched if role == "experts" else 1) for each in placed if (role := role_of(each.name)) != "embedding"
+    ]
     copies = [each for each in placed if each.name == EMBEDDING]
     if copies and not any(each.name == "output.weight" for each in placed):
         read.append((max(copies, key=lambda copy: copy.repacked or copy.pool != RAM), 1))

@@ -58,7 +58,9 @@ def limits_table(record: Record) -> Iterator[Block]:
         for row in entry.speed
         if row.bytes_per_token and row.tokens_per_s
     ]
-    return cells.table(["", "test", "a token reads", "on GPU", "GB/s", "ceiling", "would allow", "bound by"], rows, "ll")
+    return cells.table(
+        ["", "test", "a token reads", "on GPU", "GB/s", "ceiling", "would allow", "bound by"], rows, "ll"
+    )
 
 
 def _trace(entry: Entry, name: str, details: bool) -> Iterator[Block]:
@@ -67,7 +69,12 @@ def _trace(entry: Entry, name: str, details: bool) -> Iterator[Block]:
 
     def lines(work: list[TracedWork]) -> list[list[str]]:
         return [
-            [w.name, units.duration(w.seconds_per_token), units.percent(w.share, 1), cells.gigabytes(w.read_bytes_per_s)]
+            [
+                w.name,
+                units.duration(w.seconds_per_token),
+                units.percent(w.share, 1),
+                cells.gigabytes(w.read_bytes_per_s),
+            ]
             for w in work[: None if details else TRACED_ROWS]
         ]
 

@@ -15,7 +15,20 @@ NOTABLE_GAP = 0.05
 
 def view(record: Record, details: bool) -> list[Block]:
     names = cells.names_of(record)
-    columns = ["", "bits", "weights", "in GiB", "cache", "compute", "process", "needs", "peak RSS", "fits", "margin", "max -c"]
+    columns = [
+        "",
+        "bits",
+        "weights",
+        "in GiB",
+        "cache",
+        "compute",
+        "process",
+        "needs",
+        "peak RSS",
+        "fits",
+        "margin",
+        "max -c",
+    ]
     blocks: list[Block] = [Paragraph(_headline(record), "lead")]
     blocks += cells.table(columns, [[names[entry.name], *_row(entry)] for entry in record.models])
     blocks += cells.pools_table(record)
@@ -89,5 +102,8 @@ def _advice(entry: Entry, name: str) -> list[str]:
     if memory.server_flags:
         return [f"{name} runs with: llama-server -m FILE {memory.server_flags}"]
     if memory.remedies:
-        return [f"{name} would fit with any one of:", *(f"{r.change} (needs {size(r.needed_bytes)})" for r in memory.remedies)]
+        return [
+            f"{name} would fit with any one of:",
+            *(f"{r.change} (needs {size(r.needed_bytes)})" for r in memory.remedies),
+        ]
     return [f"{name} needs more than one change to fit, or a smaller model."] if memory.pools else []

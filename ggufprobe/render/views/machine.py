@@ -25,7 +25,9 @@ def view(record: Record, details: bool) -> list[Block]:
         "GPUs in use": engine and (", ".join(device.description for device in engine.devices) or "none"),
     }
     blocks: list[Block] = [
-        Table(["processor", machine.processor or units.UNKNOWN], [[k, v or units.UNKNOWN] for k, v in facts.items()], "ll")
+        Table(
+            ["processor", machine.processor or units.UNKNOWN], [[k, v or units.UNKNOWN] for k, v in facts.items()], "ll"
+        )
     ]
     speeds = [[str(each.threads), cells.with_margin(each.read_bytes_per_s.scaled(1e-9))] for each in machine.bandwidth]
     blocks += cells.table(["threads", "reads GB/s"], speeds, "r")
@@ -39,4 +41,8 @@ def view(record: Record, details: bool) -> list[Block]:
         ]
         for device in (engine.devices if engine else [])
     ]
-    return [*blocks, *cells.table(["device", "back end", "free", "total", "reads GB/s"], devices, "ll"), *cells.remarks(record)]
+    return [
+        *blocks,
+        *cells.table(["device", "back end", "free", "total", "reads GB/s"], devices, "ll"),
+        *cells.remarks(record),
+    ]

@@ -64,7 +64,8 @@ def divergence(record: Record, names: Names, details: bool) -> Iterator[Block]:
     alike = _alike(record, names, "kld")
     yield Paragraph(
         f"{kld.tokens:,} tokens scored of a text of {kld.text_tokens:,}, in {len(kld.window_means)} windows of "
-        f"{kld.window_tokens}" + ("." if kld.protocol == "windows" else f", as {kld.protocol} scores them.")
+        f"{kld.window_tokens}"
+        + ("." if kld.protocol == "windows" else f", as {kld.protocol} scores them.")
         + (f" These cannot be told apart by KL: {'; '.join(alike)}." if alike else ""),
         "aside",
     )
@@ -90,20 +91,26 @@ def odds(record: Record, names: Names, details: bool) -> Iterator[Block]:
         )
         shown = changed if details else changed[:BRIEF_WORDS]
         if changed:
-            yield Items([_changed_word(*pair, reference_name, name) for pair in shown] + _more(len(changed) - len(shown)))
+            yield Items(
+                [_changed_word(*pair, reference_name, name) for pair in shown] + _more(len(changed) - len(shown))
+            )
     for index, prompt in enumerate(reference.details if details else []):
         lists = [(reference_name, prompt), *((name, each.details[index]) for name, each in found)]
         yield Items([[_quoted(prompt.prompt), *(f"{name}: {_words(*each.top)}" for name, each in lists)]])
 
 
 def _words(*words: Word) -> str:
-    return ", ".join(f"{_quoted(word.text)} {word.probability:.{2 if word.probability >= 0.01 else 3}f}" for word in words)
+    return ", ".join(
+        f"{_quoted(word.text)} {word.probability:.{2 if word.probability >= 0.01 else 3}f}" for word in words
+    )
 
 
 def _changed_word(old: PromptOdds, new: PromptOdds, reference_name: str, name: str) -> list[str]:
     rival = new.new_top_reference_probability
-    before = _words(old.top[0]) + ", " + (
-        f"{_quoted(new.top[0].text)} not in its top 100" if rival is None else _words(Word(new.top[0].text, rival))
+    before = (
+        _words(old.top[0])
+        + ", "
+        + (f"{_quoted(new.top[0].text)} not in its top 100" if rival is None else _words(Word(new.top[0].text, rival)))
     )
     after = _words(new.top[0], Word(old.top[0].text, new.old_top_probability or 0))
     tie = "near tie" if new.near_tie else "not a near tie"
@@ -142,7 +149,9 @@ def answers(record: Record, names: Names, details: bool) -> Iterator[Block]:
             yield Items(items + _more(len(changed) - len(shown)))
     if alike := _alike(record, names, "answers"):
         every = len(alike) == len(found) * (len(found) - 1) // 2 > 1
-        yield Paragraph(f"These answers cannot tell apart {'any two candidates' if every else '; '.join(alike)}.", "aside")
+        yield Paragraph(
+            f"These answers cannot tell apart {'any two candidates' if every else '; '.join(alike)}.", "aside"
+        )
 
 
 def _right_in(answers: Answers, group: str) -> int:
@@ -214,8 +223,12 @@ def drift(record: Record, names: Names, details: bool) -> Iterator[Block]:
 
 def _drift_cells(drift: Drift) -> list[str]:
     control = drift.control
-    floor = [f"{control.identical}/{control.texts}", f"{control.median_same_characters:.0f}"] if control else [UNKNOWN] * 2
+    floor = (
+        [f"{control.identical}/{control.texts}", f"{control.median_same_characters:.0f}"] if control else [UNKNOWN] * 2
+    )
     if drift.identical is None:
         return ["(ref)", "(ref)", *floor, ""]
-    verdict = "none" if drift.identical == drift.texts else "beyond control" if drift.beyond_control else "within control"
+    verdict = (
+        "none" if drift.identical == drift.texts else "beyond control" if drift.beyond_control else "within control"
+    )
     return [f"{drift.identical}/{drift.texts}", f"{drift.median_same_characters:.0f}", *floor, verdict]
