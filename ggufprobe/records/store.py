@@ -1,6 +1,5 @@
 """Records as JSON files: the runs that are saved as they go, and reading one back."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -103,10 +102,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
         content = file.read(LARGEST_FILE_BYTES + 1)
     if len(content) > LARGEST_FILE_BYTES:
         raise InputError(f"{path} is over {LARGEST_FILE_BYTES // 10**6} MB, the limit for a record. {READ_REMEDY}")
-    # Windows PowerShell's `>` writes UTF-16, or UTF-8 with a mark.
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = content.decode(encoding).strip()
+        text = content.decode(json.detect_encoding(content)).strip()  # Windows PowerShell's `>` writes UTF-16
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. {READ_REMEDY}") from error
     if not text:

@@ -66,7 +66,7 @@ def _row(entry: Entry) -> list[str]:
     memory, file = entry.memory or Memory(), entry.file or FileFacts()
     about = "~" * (memory.exact is False)
     return [
-        about + f"{file.bits_per_weight:.2f}" if file.bits_per_weight else UNKNOWN,
+        about * (entry.settings is None) + f"{file.bits_per_weight:.2f}" if file.bits_per_weight else UNKNOWN,
         about + size(memory.weights_bytes),
         units.binary_size(memory.weights_bytes) if entry.settings is None else "",
         *map(size, [memory.cache_bytes, memory.compute_bytes, memory.overhead_bytes, memory.needed_bytes]),

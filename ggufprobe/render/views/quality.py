@@ -86,7 +86,7 @@ def odds(record: Record, names: Names, details: bool) -> Iterator[Block]:
         shifts = [f"{100 * (shift or 0):.1f}" for shift in (each.median_shift, each.max_shift)]
         yield Paragraph(
             f"{name} kept the top word on {each.kept} of {each.prompts} prompts"
-            + (f" ({ties} of the {counted(len(changed), 'change')} in a near tie)" if changed else "")
+            + (f" ({counted(len(changed), 'change')}, {ties or 'none'} in a near tie)" if changed else "")
             + f". Its odds moved by a median of {shifts[0]} points, and at most {shifts[1]}."
         )
         shown = changed if details else changed[:BRIEF_WORDS]
