@@ -1,10 +1,10 @@
 """Names that tell a run's entries apart."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 
+from ggufprobe.prefixes import shared_length
 from ggufprobe.records.settings import Settings
 
 
@@ -23,7 +23,7 @@ def entry_names(entries: Sequence[tuple[str, Settings]]) -> list[str]:
 def short_names(names: Sequence[str]) -> dict[str, str]:
     """Without the beginning that all share: `Q8_0` for `model-Q8_0.gguf` among its siblings."""
     stems = [re.sub(r"(-\d{5}-of-\d{5})?\.gguf\b", "", name) for name in names]
-    shared = os.path.commonprefix(stems) if len(stems) > 1 else ""
+    shared = stems[0][: shared_length(*stems)] if len(stems) > 1 else ""
     if " -" in shared:  # one file under several settings: a value keeps its flag
         start = shared.rindex(" -") + 1
     else:

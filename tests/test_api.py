@@ -35,7 +35,8 @@ def test_a_script_with_no_main_guard_runs_once_and_silently(tiny, tmp_path):
         tmp_path,
         f"import ggufprobe\nfiles = {[str(tiny.F16), str(tiny.Q8_0)]}\n"
         "with ggufprobe.load(files[0]) as model:\n    model.generate('a', 2)\n"
-        "print(ggufprobe.compare(files, only='answers', match=lambda answer, expected: True).models[1].quality.answers.right)",
+        "record = ggufprobe.compare(files, only='answers', match=lambda answer, expected: True)\n"
+        "print(record.models[1].quality.answers.right)",
     )
     assert (done.stdout, done.stderr) == ("60\n", "")
 

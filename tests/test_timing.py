@@ -44,7 +44,8 @@ def simulated(clock, phase, tokens, rates, rule):
         for row in rows:
             row.tokens_per_s = estimates.speed_of(phase, row.samples)
         if reason := rule.reason(rows, done, clock.now_s):
-            return rows, reason
+            break
+    return rows, reason
 
 
 @pytest.mark.parametrize(("drift", "bursts"), [(0, 0), (0.05, 0), (0, 0.05), (0.05, 0.05)])

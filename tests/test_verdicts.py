@@ -57,7 +57,8 @@ def test_the_smallest_that_passes_is_chosen_with_its_gains_and_costs():
     entries = [entry("F16", 16), entry("Q8", 8, 0.001), entry("Q2", 2, 0.5), entry("Q5", 5, 0.02, lost=1)]
     recommendation, _ = decide(entries, [Comparison("Q5", "F16", "tg128", near(2), distinguishable=True)], BY_KL)
     assert recommendation.reason == (
-        "Run Q5: 31% of the memory of F16 and 2.00x its decode speed, with a KL of 0.020 and a net loss of 1 in 40 answers."
+        "Run Q5: 31% of the memory of F16 and 2.00x its decode speed, "
+        "with a KL of 0.020 and a net loss of 1 in 40 answers."
     )
 
 

@@ -11,7 +11,7 @@ Type = gguf.GGMLQuantizationType
 def write_model(
     path, kind=Type.F16, *, vocabulary=320, width=WIDTH, layers=LAYERS, experts=0, tied=False, template=CHAT, **odd
 ):
-    """`odd` may hold `seed`, `architecture`, `word` (the stem of the made-up tokens) and `poison` (a weight's value)."""
+    """`odd` may hold `seed`, `architecture`, `word` (the made-up tokens' stem) and `poison` (a weight's value)."""
     random = np.random.default_rng(odd.get("seed", 0))
     writer = gguf.GGUFWriter(path, odd.get("architecture", "llama"))
     writer.add_file_type(getattr(gguf.LlamaFileType, f"MOSTLY_{kind.name}"))

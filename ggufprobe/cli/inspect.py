@@ -21,7 +21,12 @@ from ggufprobe.cli import output
     help="Order of the tensor list; figures go largest first.  [default: file]",
 )
 @click.option("--metadata", is_flag=True, help="List the header's keys and values.")
-@click.option("--against", metavar="REF", type=click.Path(readable=False), help="Measure what rounding did, against a more exact file of the model.")
+@click.option(
+    "--against",
+    metavar="REF",
+    type=click.Path(readable=False),
+    help="Measure what rounding did, against a more exact file of the model.",
+)
 @click.option("--details", is_flag=True, help="Show each of several files in full, and shorten nothing.")
 @output.output_options
 def command(models: tuple[str, ...], tensors: str | None, **options: Any) -> None:

@@ -6,7 +6,7 @@ from ggufprobe.cli import output
 
 
 @click.command("list", short_help="Which GGUF files are on this machine?")
-@click.argument("folders", nargs=-1, metavar="[FOLDER]...")
+@click.argument("folders", nargs=-1, metavar="[FOLDER]...", type=click.Path(readable=False))
 @click.option("--stores/--no-stores", default=True, help="Look in other programs' stores too.  [default: stores]")
 @output.output_options
 def command(folders: tuple[str, ...], **options: Any) -> None:
@@ -17,7 +17,7 @@ def command(folders: tuple[str, ...], **options: Any) -> None:
     \b
     Examples:
       ggufprobe list
-      ggufprobe list ~/models --no-stores
+      ggufprobe list models/ --no-stores
     """
     from ggufprobe.jobs.list import list_models
 

@@ -30,7 +30,7 @@ def by_precision(files: list[ModelFile], settings: Settings, record: Record, *, 
     """A folder's files from the most precise that fits downward. Larger ones are left out, and the record says so."""
     assert record.machine
     files = sorted(files, key=lambda f: (-sum(t.bytes for t in f.tensors) / sum(t.weights for t in f.tensors), -f.size))
-    kept = []
+    kept: list[ModelFile] = []
     with Worker() as worker:
         record.machine.engine = worker.run(describe_engine)
         room = room_of(record.machine)

@@ -1,12 +1,12 @@
 """How much of each part `compare` runs, so that the whole fits the time budget."""
 
 import math
-import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ggufprobe.comparing.task import Task
 from ggufprobe.files.roles import role_of
+from ggufprobe.prefixes import shared_length
 from ggufprobe.quality.batching import MOST_SEQUENCES
 from ggufprobe.quality.drift import CONTROL_TEXTS
 from ggufprobe.run.stage import Subject
@@ -80,7 +80,7 @@ class Costs:
 
     def __init__(self, task: Task, chats: Sequence[str], reloading: bool) -> None:
         self._task, self._reloading = task, reloading
-        shared = len(os.path.commonprefix(list(chats)))
+        shared = shared_length(*chats)
         self._shared_tokens = shared / CHARACTERS_PER_TOKEN
         self._chat_tokens = sum(len(chat) - shared for chat in chats) / max(1, len(chats)) / CHARACTERS_PER_TOKEN
         self._prompt_tokens = sum(len(each.text) for each in task.prompts) / len(task.prompts) / CHARACTERS_PER_TOKEN

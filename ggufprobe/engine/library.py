@@ -22,7 +22,6 @@ _errors: deque[str] = deque(maxlen=16)
 _listeners: list[list[str]] = []
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 def _on_log(level: int, text: bytes, _: int) -> None:
     line = text.decode(errors="replace")
     if level == ERROR_LEVEL:
@@ -30,6 +29,9 @@ def _on_log(level: int, text: bytes, _: int) -> None:
     for lines in _listeners:
         lines.append(line)
     activity.beat()  # the quantizer's only sign of life
+
+
+_LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(_on_log)
 
 
 @functools.cache
@@ -44,7 +46,7 @@ def llama() -> Any:
             f"llama-cpp-python {llama_cpp.__version__} is installed, and only version {VERSION} has the structs "
             f"that ggufprobe was tested with. Mend it with: {REINSTALL}"
         )
-    llama_cpp.llama_log_set(_on_log, None)
+    llama_cpp.llama_log_set(_LOG_CALLBACK, None)
     llama_cpp.llama_backend_init()
     return llama_cpp
 

@@ -32,12 +32,17 @@ def open_model(path: Path, settings: Settings, *, dry_run: bool = False) -> int:
     overrides = _overrides(settings)
     if len(overrides) > 1:  # any list at all turns off the pipelining of several GPUs
         params.tensor_buft_overrides = ctypes.addressof(overrides)
-    params.progress_callback = engine.llama_progress_callback(lambda *_: activity.beat() or True)
+    params.progress_callback = engine.llama_progress_callback(_go_on)
     with activity.step():
         model: int | None = engine.llama_model_load_from_file(os.fsencode(path), params)
     if not model:
         raise refusal("The engine cannot load this file")
     return model
+
+
+def _go_on(*_: object) -> bool:
+    activity.beat()
+    return True
 
 
 def _overrides(settings: Settings) -> "ctypes.Array[_Override]":

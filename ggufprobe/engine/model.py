@@ -43,15 +43,15 @@ class Model:
     def open(self, context: int | None = None, sequences: int | None = None, **special: Any) -> None:
         """Replaces the context with an empty one. By default it is the one that the settings describe."""
         self.release()
-        shape = {"context": context or self.settings.context, "parallel": sequences or self.settings.parallel}
-        self._context = open_context(
-            self._live(self._model), msgspec.structs.replace(self.settings, **shape), **special
+        settings = msgspec.structs.replace(
+            self.settings, context=context or self.settings.context, parallel=sequences or self.settings.parallel
         )
+        self._context = open_context(self._live(self._model), settings, **special)
         self._threads.attach(self._context)
         self._memory = self._engine.llama_get_memory(self._context)
         self.context_tokens: int = self._engine.llama_n_ctx_seq(self._context)
         self._step_tokens = min(self._engine.llama_n_batch(self._context), self.settings.batch)
-        self._step_outputs: int = special.get("n_outputs_max", shape["parallel"])
+        self._step_outputs: int = special.get("n_outputs_max", settings.parallel)
 
     def release(self) -> None:
         """Frees the context, with its cache and logits, and keeps the weights."""
@@ -172,23 +172,22 @@ class _Batch:
     """A `llama_batch` over numpy arrays, so that filling it needs no loop."""
 
     def __init__(self, room: int) -> None:
-        self._tokens, self._sequences, self._positions = (np.zeros(room, np.int32) for _ in range(3))
-        self._outputs = np.zeros(room, np.int8)
-        self._ones = np.ones(room, np.int32)
-        self._sequence_pointers = self._sequences.ctypes.data + 4 * np.arange(room, dtype=np.uintp)
+        sequences = np.zeros(room, np.int32)
+        self._arrays: dict[str, NDArray[Any]] = {
+            "token": np.zeros(room, np.int32),
+            "pos": np.zeros(room, np.int32),
+            "n_seq_id": np.ones(room, np.int32),
+            "seq_id": sequences.ctypes.data + 4 * np.arange(room, dtype=np.uintp),  # pointers into `sequences`
+            "logits": np.zeros(room, np.int8),
+        }
+        self._columns = [self._arrays["token"], sequences, self._arrays["pos"], self._arrays["logits"]]
         self._struct = llama().llama_batch()
         types = dict(self._struct._fields_)
-        for field, array in [
-            ("token", self._tokens),
-            ("pos", self._positions),
-            ("n_seq_id", self._ones),
-            ("seq_id", self._sequence_pointers),
-            ("logits", self._outputs),
-        ]:
+        for field, array in self._arrays.items():
             setattr(self._struct, field, array.ctypes.data_as(types[field]))
 
     def filled(self, *columns: NDArray[Any]) -> Any:
         self._struct.n_tokens = count = len(columns[0])
-        for array, column in zip((self._tokens, self._sequences, self._positions, self._outputs), columns, strict=True):
+        for array, column in zip(self._columns, columns, strict=True):
             array[:count] = column
         return self._struct

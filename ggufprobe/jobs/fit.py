@@ -87,7 +87,7 @@ class _Fit:
     def add_file(self, file: ModelFile) -> None:
         if file.kind != "model" or file.missing_shards:
             file.require_runnable()
-        recipes = [recipe_named(name) for name in self._formats]
+        recipes: list[str | None] = [recipe_named(name) for name in self._formats]
         self._progress(Step(f"Sizing {file.name}"))
         # A worker to each file, since the process's own size is part of the figure.
         with Worker() as worker, loadable(file) as path, scratch_folder() as scratch:

@@ -1,6 +1,5 @@
 """Many prompts through one model at once, as parallel sequences that share their common beginning."""
 
-import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from ggufprobe.engine.model import Logits, Model
 from ggufprobe.errors import EngineError
+from ggufprobe.prefixes import shared_length
 
 STEP_LOGITS_BYTES = 160 * 2**20  # the engine holds a step's logits twice
 # From 64 rows on, the processor's attention works in tiles, and cannot skip the other sequences' tokens.
@@ -66,7 +66,7 @@ def greedy_steps(
 
     A finished sequence's place goes to the next prompt at once, so that one long answer holds up no other.
     """
-    shared = min(len(os.path.commonprefix(list(map(list, prompts)))), min(map(len, prompts)) - 1)
+    shared = min(shared_length(*prompts), min(map(len, prompts)) - 1)
     needs = [len(prompt) - shared + max_tokens for prompt in prompts]
     most = MOST_RECURRENT_SEQUENCES if model.recurrent else MOST_SEQUENCES
     most = max(1, min(most, len(prompts), model.settings.batch - 1, rows_per_step(model.vocabulary_size) - 1))

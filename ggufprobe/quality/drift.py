@@ -1,6 +1,5 @@
 """How soon a greedy text departs from the reference's, and how soon a file departs from itself."""
 
-import os
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ggufprobe.engine.model import Model
+from ggufprobe.prefixes import shared_length
 from ggufprobe.quality.batching import best_tokens, generate, shaped
 from ggufprobe.records.quality import Continuation, Control, Drift
 
@@ -34,30 +34,25 @@ def _retold(model: Model, prompt: list[int], text: list[int]) -> list[int]:
     positions = np.arange(len(prompt) + len(text) - 1)
     blocks = model.evaluate((prompt + text)[:-1], 0, positions, positions >= len(prompt) - 1)
     chosen = [token for block in blocks for token in best_tokens(block).tolist()]
-    same = len(os.path.commonprefix([chosen, text]))
-    return chosen[: same + 1]
-
-
-def _same_characters(first: str, second: str) -> int:
-    return len(os.path.commonprefix([first, second]))
+    return chosen[: shared_length(chosen, text) + 1]
 
 
 def _departures(writing: Writing) -> list[int]:
     pairs = zip(writing.texts, writing.retold, strict=False)
-    return [_same_characters(text, again) for text, again in pairs if text != again]
+    return [shared_length(text, again) for text, again in pairs if text != again]
 
 
 def compare_drift(prompts: Sequence[str], tokens: int, writing: Writing, reference: Writing | None) -> Drift:
     count = len(writing.retold)
-    agreed = statistics.median(map(_same_characters, writing.texts, writing.retold))
+    agreed = statistics.median(map(shared_length, writing.texts, writing.retold))
     drift = Drift(len(prompts), tokens, control=Control(count, count - len(_departures(writing)), agreed))
     drift.details = [Continuation(prompt, text) for prompt, text in zip(prompts, writing.texts, strict=True)]
     if reference is None:
         return drift
     for detail, old in zip(drift.details, reference.texts, strict=True):
-        detail.identical, detail.same_characters = detail.text == old, _same_characters(detail.text, old)
+        detail.identical, detail.same_characters = detail.text == old, shared_length(detail.text, old)
     drift.identical = sum(bool(detail.identical) for detail in drift.details)
-    drift.median_same_characters = statistics.median(map(_same_characters, writing.texts, reference.texts))
+    drift.median_same_characters = statistics.median(map(shared_length, writing.texts, reference.texts))
     # Rounding is blamed only when the typical text departs sooner than either file ever departed from itself.
     floor = min(_departures(writing) + _departures(reference), default=None)
     mostly_changed = 2 * drift.identical < drift.texts

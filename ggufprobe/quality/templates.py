@@ -88,7 +88,7 @@ def _render(template: Template, messages: list[dict[str, Any]], variables: dict[
 class _GenerationTag(Extension):
     """{% generation %} marks the assistant's words for training, and changes no text."""
 
-    tags = {"generation"}  # noqa: RUF012 (Jinja's own declaration)
+    tags = {"generation"}
 
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno

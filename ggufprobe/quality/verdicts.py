@@ -58,7 +58,7 @@ def _tests(entry: Entry, reference: Entry, budget: Budget) -> Iterator[Verdict]:
         yield Verdict("fail", "the engine failed on it")
         return
     if budget.memory_bytes is not None:
-        needed = entry.memory and entry.memory.needed_bytes
+        needed = entry.memory.needed_bytes if entry.memory else None
         outcome: Outcome = "undecided" if needed is None else "pass" if needed <= budget.memory_bytes else "fail"
         yield Verdict(outcome, f"it needs {units.size(needed)}, against a limit of {units.size(budget.memory_bytes)}")
     elif entry.memory and entry.memory.fits is False:

@@ -58,7 +58,7 @@ def require_length(text: Tokenized, protocol: Protocol, windows: int) -> None:
 def cut_windows(text: Tokenized, protocol: Protocol, count: int) -> NDArray[np.int32]:
     last = protocol.windows_in(len(text.tokens)) - 1 if protocol.spread else count - 1
     starts = np.linspace(0, last, count).round().astype(int) * protocol.stride
-    windows = text.tokens[starts[:, None] + np.arange(protocol.width)]
+    windows: NDArray[np.int32] = text.tokens[starts[:, None] + np.arange(protocol.width)]
     if text.bos is not None:
         windows[:, 0] = text.bos
     return windows

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from ggufprobe.records.base import Section
+import msgspec
 
 
-class Settings(Section, frozen=True):
+class Settings(msgspec.Struct, frozen=True):
     """llama.cpp's settings, with the defaults of its own tools."""
 
     context: int | None = None  # over all sequences

@@ -1,5 +1,6 @@
 """Records as JSON files: the runs that are saved as they go, and reading one back."""
 
+import json
 import os
 import re
 from collections.abc import Iterator

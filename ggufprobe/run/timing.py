@@ -91,8 +91,9 @@ class Timing:
                 reasons[test] = test.rule.reason(rows, done, time.monotonic() - start) if rows else "count"
             if all(reasons.values()):
                 break
-        for test, subject in ((test, each) for test in tests for each in self._running(test, self._subjects)):
-            self._rows[subject, test].stopped = reasons[test]
+        for test in tests:
+            for subject in self._running(test, self._subjects):
+                self._rows[subject, test].stopped = reasons[test]
 
     def _running(self, test: Test, subjects: Sequence[Subject]) -> list[Subject]:
         return [subject for subject in subjects if not subject.failed and not self._rows[subject, test].error]

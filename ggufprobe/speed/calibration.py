@@ -80,8 +80,8 @@ class Calibration:
         timings = defaultdict(list)
         start = time.monotonic()
         for done in range(1, ROUNDS + 1):
-            for item in sticks:
-                self._fresh[item].append(self._time(*item))
+            for stick in sticks:
+                self._fresh[stick].append(self._time(*stick))
             for work, threads in missing:
                 timings[work, threads].append(self._relative(work, threads, self._time(work, threads)))
             if (time.monotonic() - start) * (done + 1) / done > BUDGET_S:

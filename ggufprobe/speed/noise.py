@@ -75,4 +75,4 @@ def thread_warning(threads: int, machine: Machine) -> str | None:
     limit = min(machine.cpu_quota_cores or threads, len(system.allowed_processors()))
     if threads <= max(1, limit):
         return None
-    return f"{threads} threads are more than the {limit:g} cores allowed here, so they wait. Use -t {machine.usable_cores}."
+    return f"{threads} threads wait for the {limit:g} cores allowed here. Use -t {machine.usable_cores}."

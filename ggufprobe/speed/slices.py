@@ -32,7 +32,7 @@ class Rates(NamedTuple):
 
 
 def cut(phase: Phase, tokens: int, depth: int, settings: Sequence[Settings]) -> list[Slice]:
-    """The same for all the settings, so that they pair. A prompt is cut at the largest micro-batch, never inside one."""
+    """Alike for all settings, so that they pair. A prompt is cut at the largest micro-batch, never inside one."""
     if phase == "prefill":
         size = max([1, *(min(each.ubatch, each.batch) // each.parallel for each in settings)])
     else:

@@ -1,5 +1,4 @@
 import click
-
 from benchmarks import commands, peers, predictions
 
 click.Group(

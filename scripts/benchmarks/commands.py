@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 import gguf
 import numpy as np
-
 from benchmarks.running import FILE, GGUFPROBE, heading, probe, row, run
+
 from ggufprobe.files.locate import open_models
 from ggufprobe.files.standin import write_standin
 

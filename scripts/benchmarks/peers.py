@@ -13,8 +13,8 @@ from pydoc_data.topics import topics
 
 import click
 import numpy as np
-
 from benchmarks.running import FILE, Run, heading, probe, row, run
+
 from ggufprobe import intervals
 from ggufprobe.host.facts import usable_cores
 from ggufprobe.quality import builtin
@@ -68,10 +68,14 @@ class Peers:
             times = {name: sum(each.seconds for each in runs) for name, runs in parts.items()}
             return Run(sum(times.values()), ", ".join(f"{name} {seconds:.0f}" for name, seconds in times.items()))
 
-        ours, theirs = self.in_turns(lambda: probe("compare", *self.models, *self.threads, "--time", UNLIMITED_S), stock)
+        ours, theirs = self.in_turns(
+            lambda: probe("compare", *self.models, *self.threads, "--time", UNLIMITED_S), stock
+        )
         outside = statistics.median(1 - each.json["engine_s"] / each.seconds for each in ours)
         parts = ", ".join(f"{name} {s:.0f}" for name, s in ours[-1].json["elapsed_s"].items() if name != "total")
-        _result("`compare`", ours, theirs, f"{outside:.0%} outside the engine. Ours: {parts}. Peers: {theirs[-1].output}")
+        _result(
+            "`compare`", ours, theirs, f"{outside:.0%} outside the engine. Ours: {parts}. Peers: {theirs[-1].output}"
+        )
 
     def kld(self, precision: float) -> None:
         text = self.scratch / "long.txt"  # Python's own manual: long enough, and on every machine
@@ -106,7 +110,8 @@ class Peers:
         other = np.array([[test["avg_ts"] for test in each.json] for each in theirs]).reshape(mine.shape)
         gaps = np.median(mine / other, axis=0) - 1
         note = "; ".join(
-            f"{name} {gap.min():+.0%} to {gap.max():+.0%}" for name, gap in zip(("prefill", "decode"), gaps.T, strict=True)
+            f"{name} {gap.min():+.0%} to {gap.max():+.0%}"
+            for name, gap in zip(("prefill", "decode"), gaps.T, strict=True)
         )
         if self.rounds > 2:
             paired = np.array([[each["ratio"]["value"] for each in r.json["comparisons"]] for r in ours])
@@ -148,7 +153,9 @@ def _result(work: str, ours: list[Run], theirs: list[Run], note: str) -> None:
 @click.option("--rounds", default=1, show_default=True, help="Turns for each side; the median counts.")
 @click.option("--precision", default=5.0, show_default=True, help="Of mean KL, in percent.")
 @click.option("-t", "--threads", default=usable_cores())
-def command(programs: Path, models: tuple[Path, ...], only: list[str], rounds: int, precision: float, threads: int) -> None:
+def command(
+    programs: Path, models: tuple[Path, ...], only: list[str], rounds: int, precision: float, threads: int
+) -> None:
     """Side by side with the peers.
 
     PROGRAMS is the folder of llama-bench and llama-perplexity. llama-roofline (from PyPI) may be on the PATH.

@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 import click
-
 from benchmarks.running import FILE, heading, probe, row
 
 MIB = 2**20

@@ -79,8 +79,8 @@ def footer(record: Record) -> Paragraph:
     facts = [
         machine.processor,
         f"threads {', '.join(map(str, threads))}",
-        machine.read_bytes_per_s and f"reads {with_margin(machine.read_bytes_per_s.scaled(1e-9))} GB/s",
-        machine.engine and machine.engine.version,
+        f"reads {with_margin(machine.read_bytes_per_s.scaled(1e-9))} GB/s" if machine.read_bytes_per_s else None,
+        machine.engine.version if machine.engine else None,
     ]
     parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in record.elapsed_s.items() if name != "total")
     took = f" Took {units.duration(record.elapsed_s['total'])} ({parts})." if "total" in record.elapsed_s else ""

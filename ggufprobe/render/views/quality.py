@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypeVar
 
-from ggufprobe import units
 from ggufprobe.intervals import SIGNIFICANCE
 from ggufprobe.quality.verdicts import says_nothing
 from ggufprobe.records.quality import Answer, Answers, Drift, Kld, Odds, PromptOdds, Word
@@ -204,8 +203,8 @@ def drift(record: Record, names: Names, details: bool) -> Iterator[Block]:
     rows = [[name, *_drift_cells(each)] for name, each in [(reference_name, reference), *found]]
     yield Table(["", "identical", "same for", "control: identical", "same for", "drift"], rows, "lrrrrl")
     yield Paragraph(
-        f"Greedy texts of {reference.tokens} tokens, and the median characters before the first difference. The control "
-        "is each file against itself in another batch shape: drift within it is not rounding's doing.",
+        f"Greedy texts of {reference.tokens} tokens, and the median characters before the first difference. The "
+        "control is each file against itself in another batch shape: drift within it is not rounding's doing.",
         "aside",
     )
     for name, each in found:
