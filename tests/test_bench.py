@@ -82,7 +82,7 @@ def test_a_share_over_the_ceiling_is_said_and_not_clamped(tiny):
 def test_a_thread_sweep_names_a_count_and_warns_of_too_many(tiny):
     record = bench(tiny.F16, threads=[1, ggufprobe.machine(threads=1).machine.logical_cores + 1], **QUICK)
     assert "fewest threads" in record.findings[0]
-    assert any("more than the" in note for note in record.notes)
+    assert any("cores allowed here" in note for note in record.notes)
 
 
 def test_the_trace_accounts_for_the_weights(tiny):

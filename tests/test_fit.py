@@ -32,9 +32,9 @@ def test_a_count_needs_no_file_and_says_what_it_leaves_out(cli):
 
 def test_the_cache_follows_the_context_and_its_type(tiny):
     entries = fit(tiny.F16, context="1024,16384", cache_type_k="q8_0", cache_type_v="q8_0").models
-    assert [entry.memory.cache_bytes for entry in entries] == [
-        n * CACHE_VALUES_A_TOKEN * 34 // 32 for n in (1024, 16384)
-    ]
+    # A quantized cache also holds rotation matrices, whatever the context.
+    small, large = (entry.memory.cache_bytes for entry in entries)
+    assert large - small == (16384 - 1024) * CACHE_VALUES_A_TOKEN * 34 // 32
     assert [any("beyond" in note for note in entry.notes) for entry in entries] == [False, True]
     memory = entries[0].memory
     assert memory.weights_bytes == entries[0].file.tensor_bytes

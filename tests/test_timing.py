@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import statistics
 
 import pytest
 
@@ -55,9 +56,11 @@ def simulated(clock, phase, tokens, rates, rule):
 )
 def test_intervals_cover_the_truth_about_95_percent_of_the_time(phase, tokens, rule, drift, bursts):
     speeds = ratios = 0
+    long_run = FakeClock(-1, drift, bursts)
+    true_median = 100 / statistics.median(long_run.take(1) for _ in range(100_000))
     for seed in range(RUNS):
         (slow, fast), _ = simulated(FakeClock(seed, drift, bursts), phase, tokens, [100, 150], rule)
-        speeds += not slow.tokens_per_s.excludes(100)
+        speeds += not slow.tokens_per_s.excludes(true_median)
         ratios += not estimates.paired_ratio(fast.samples, slow.samples).excludes(1.5)
     assert 0.91 <= speeds / RUNS <= 0.995
     assert 0.91 <= ratios / RUNS <= 0.995
