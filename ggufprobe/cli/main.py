@@ -1,5 +1,7 @@
 """The `ggufprobe` command: finds the subcommand, and turns errors into exit statuses."""
 
+import atexit
+import gc
 import importlib
 import signal
 import sys
@@ -48,5 +50,8 @@ def commands() -> None:
 
 
 def main() -> None:
+    # Collecting the imports' objects, as they load and again at exit, would be a sixth of a quick command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     commands(prog_name="ggufprobe")

@@ -14,6 +14,9 @@ from ggufprobe.options import tensor_overrides
 from ggufprobe.records.settings import Settings
 
 FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+# The outputs' 4-byte indices lie before the activations in the compute buffer. Any other count pushes those off a
+# 64-byte boundary, which costs an F16 prompt a third of its speed with AVX-512.
+OUTPUT_STEP = 16
 TYPE_IDS = {kind.name.lower(): kind.id for kind in TYPES.values()}
 
 
@@ -69,6 +72,7 @@ def open_context(model: int, settings: Settings, **special: Any) -> int:
     params.swa_full = False  # the library's default differs from its tools'
     for name, value in special.items():
         setattr(params, name, value)
+    params.n_outputs_max += -params.n_outputs_max % OUTPUT_STEP
     with activity.step():
         context: int | None = engine.llama_init_from_model(model, params)
     if not context:

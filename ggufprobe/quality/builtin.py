@@ -7,7 +7,7 @@ from ggufprobe.quality.examples import Example
 
 CLEAR_PROMPTS = (
     "The capital of France is the city of",
-    "Once upon a",
+    "The story begins: once upon a",
     "Monday, Tuesday, Wednesday,",
     "A water molecule has two hydrogen atoms and one",
     "The opposite of hot is",

@@ -1,9 +1,9 @@
 """Timing one slice of work on a loaded model. Tokens are random and nothing is sampled, as in llama-bench."""
 
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from ggufprobe.engine import activity
 from ggufprobe.errors import EngineError
 from ggufprobe.host.system import major_faults
 from ggufprobe.records.settings import Settings
@@ -44,17 +44,17 @@ def cut(phase: Phase, tokens: int, depth: int, settings: Sequence[Settings]) -> 
 def time_slice(model: "Model", part: Slice, round: int = 0) -> Sample:
     seek(model, part.depth)
     faults = major_faults()
-    steps = []
     if part.phase == "prefill":
-        seconds = timed_step(model, part.depth, part.tokens, part.ends_prompt)
+        steps, tokens, seconds = [], part.tokens, timed_step(model, part.depth, part.tokens, part.ends_prompt)
     else:
         steps = [timed_step(model, part.depth + offset, 1, True) for offset in range(part.tokens)]
-        seconds = sum(steps)
+        steps = steps[1:] or steps  # the first pays for taking turns: new threads and cold caches
+        tokens, seconds = len(steps), sum(steps)
     new_faults = None if faults is None else (major_faults() or 0) - faults
     model.rest()
     if model.cached_tokens() not in (None, part.depth + part.tokens):
         raise EngineError("The engine did not evaluate the tokens that it was given, so its timing means nothing")
-    return Sample(round, part.depth, part.tokens * model.settings.parallel, seconds, steps, new_faults)
+    return Sample(round, part.depth, tokens * model.settings.parallel, seconds, steps, new_faults)
 
 
 def seek(model: "Model", depth: int) -> None:
@@ -77,10 +77,9 @@ def timed_step(model: "Model", depth: int, count: int, logits: bool) -> float:
     tokens = model.random.integers(model.vocabulary_size, size=len(positions))
     if depth == 0 and model.bos is not None:
         tokens[positions == 0] = model.bos
-    columns = tokens, np.repeat(np.arange(sequences), count), positions, (positions == depth + count - 1) & logits
-    start = time.perf_counter()
-    model.feed(*columns)
-    return time.perf_counter() - start
+    before_s = activity.seconds
+    model.feed(tokens, np.repeat(np.arange(sequences), count), positions, (positions == depth + count - 1) & logits)
+    return activity.seconds - before_s
 
 
 def warm_up(model: "Model", prompt: int = WARM_UP_TOKENS) -> Rates:

@@ -13,7 +13,7 @@ from pydoc_data.topics import topics
 
 import click
 import numpy as np
-from benchmarks.running import FILE, Run, heading, probe, row, run
+from benchmarks.running import FILE, GGUFPROBE, Run, heading, probe, row, run
 
 from ggufprobe import intervals
 from ggufprobe.host.facts import usable_cores
@@ -122,7 +122,7 @@ class Peers:
     def inspect(self) -> None:
         model = self.models[-1]
         ours, dump, roofline = self.in_turns(
-            lambda: probe("inspect", model),
+            lambda: run(GGUFPROBE, "inspect", model),
             lambda: run(self.program("gguf-dump"), model),
             lambda: run(self.program("llama-roofline"), "inspect", model),
         )
