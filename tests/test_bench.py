@@ -41,7 +41,8 @@ def test_llama_benchs_flags(tiny, cli):
         memory = entry["memory"]
         assert memory["peak_rss_bytes"] == pytest.approx(memory["predicted_peak_rss_bytes"], abs=30 * 2**20)
         for row in entry["speed"]:
-            assert sum(sample["tokens"] for sample in row["samples"]) == 2 * row["tokens"]
+            uncounted = len(row["samples"]) * (row["phase"] == "decode")  # each slice's first token
+            assert sum(sample["tokens"] for sample in row["samples"]) + uncounted == 2 * row["tokens"]
             assert row["stopped"] == "count"
             assert row["first_token_s"] > 0
         assert row["median_latency_s"] <= row["p99_latency_s"]
@@ -69,7 +70,7 @@ def test_a_token_reads_the_active_weights_and_the_cache(tiny, tmp_path):
 
 def test_parallel_sequences_share_the_weights(tiny):
     one, four = (entry.speed[0] for entry in bench(tiny.F16, parallel="1,4", **QUICK).models)
-    assert sum(sample.tokens for sample in four.samples) == 32
+    assert all(sample.tokens == 4 * len(sample.step_seconds) for sample in four.samples)
     assert four.bytes_per_token == pytest.approx(one.bytes_per_token / 4, rel=0.01)
 
 

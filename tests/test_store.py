@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from made_records import HOSTILE, bench, compared
 
+from ggufprobe.cli.main import COMMANDS
 from ggufprobe.errors import InputError, ResourceError
 from ggufprobe.records import store
 from ggufprobe.records.store import SavedRun, read_record, to_json
@@ -86,8 +87,9 @@ def holds(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("path", sorted((TESTS / "records" / "schema-1").glob("*.json")), ids=lambda path: path.stem)
-def test_a_schema_1_file_opens_whole_and_draws_in_every_format(path):
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "demo"])  # demo's record is compare's
+def test_a_schema_1_file_opens_whole_and_draws_in_every_format(command):
+    path = TESTS / "records" / "schema-1" / f"{command}.json"
     record = read_record(path)
     assert holds(json.loads(to_text(record, "json")), json.loads(path.read_bytes()))
     for format in "table", "md":

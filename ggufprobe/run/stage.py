@@ -223,5 +223,5 @@ def without_folders(message: str, file: ModelFile) -> str:
 def unused_gpu_note(machine: Machine) -> str:
     return (
         f"This machine has a GPU ({', '.join(machine.gpus)}) that this build of the engine cannot use. "
-        "The README says how to install a GPU build."
+        "docs/installing.md says how to install a GPU build."
     )

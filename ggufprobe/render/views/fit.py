@@ -1,5 +1,6 @@
 """`fit`: whether it fits, what it needs, and what to change or paste."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ggufprobe import units
@@ -33,8 +34,7 @@ def view(record: Record, details: bool) -> list[Block]:
     blocks += cells.table(columns, [[names[entry.name], *_row(entry)] for entry in record.models])
     blocks += cells.pools_table(record)
     blocks += _two_totals(record)
-    alone = len(record.models) == 1
-    if advice := [lines for entry in record.models if (lines := _advice(entry, "It" if alone else names[entry.name]))]:
+    if advice := [*_server_flags(record, names), *_remedies(record, names)]:
         blocks.append(Items(advice))
     speeds = [
         [names[entry.name], row.test, cells.with_range(row.tokens_per_s), size(row.bytes_per_token), str(row.threads)]
@@ -97,13 +97,20 @@ def _two_totals(record: Record) -> Iterator[Block]:
         )
 
 
-def _advice(entry: Entry, name: str) -> list[str]:
-    memory = entry.memory or Memory()
-    if memory.server_flags:
-        return [f"{name} runs with: llama-server -m FILE {memory.server_flags}"]
-    if memory.remedies:
-        return [
-            f"{name} would fit with any one of:",
-            *(f"{r.change} (needs {size(r.needed_bytes)})" for r in memory.remedies),
-        ]
-    return [f"{name} needs more than one change to fit, or a smaller model."] if memory.pools else []
+def _server_flags(record: Record, names: dict[str, str]) -> Iterator[list[str]]:
+    sharing = defaultdict(list)
+    for entry in record.models:
+        if entry.memory and entry.memory.server_flags:
+            sharing[entry.memory.server_flags].append(names[entry.name])
+    for flags, who in sharing.items():
+        yield [f"Run {'it' if len(names) == 1 else ', '.join(who)} with: llama-server -m FILE {flags}"]
+
+
+def _remedies(record: Record, names: dict[str, str]) -> Iterator[list[str]]:
+    for entry in record.models:
+        memory, name = entry.memory or Memory(), "It" if len(names) == 1 else names[entry.name]
+        if memory.remedies:
+            changes = (f"{remedy.change} (needs {size(remedy.needed_bytes)})" for remedy in memory.remedies)
+            yield [f"{name} would fit with any one of:", *changes]
+        elif memory.pools and not memory.fits:
+            yield [f"{name} needs more than one change to fit, or a smaller model."]
