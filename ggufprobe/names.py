@@ -20,9 +20,29 @@ def entry_names(entries: Sequence[tuple[str, Settings]]) -> list[str]:
     return names
 
 
+def file_name(entry_name: str, settings: Settings) -> str:
+    """Undoes `entry_names`."""
+    name = re.sub(r" #\d+$", "", entry_name)
+    for field in reversed(Settings.__struct_fields__):
+        name = name.removesuffix(f" {settings.flag(field)}")
+    return name
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(-\d{5}-of-\d{5})?\.gguf\b", "", name)
+
+
+def shared_name(names: Sequence[str]) -> str:
+    """What `short_names` leaves out."""
+    if not names:
+        return ""
+    stem = _stem(names[0])
+    return stem.removesuffix(_stem(short_names(names)[names[0]])).rstrip("-:/. ")
+
+
 def short_names(names: Sequence[str]) -> dict[str, str]:
     """Without the beginning that all share: `Q8_0` for `model-Q8_0.gguf` among its siblings."""
-    stems = [re.sub(r"(-\d{5}-of-\d{5})?\.gguf\b", "", name) for name in names]
+    stems = [_stem(name) for name in names]
     shared = stems[0][: shared_length(*stems)] if len(stems) > 1 else ""
     if " -" in shared:  # one file under several settings: a value keeps its flag
         start = shared.rindex(" -") + 1

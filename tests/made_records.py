@@ -74,7 +74,7 @@ def _quality(kld, text):
     answer.change = "lost" if worse else None
     story = Continuation(f"Once{text}", f" upon a {'hill' if worse else 'time'}{text}", same, 8 if worse else None)
     return Quality(
-        Kld(512, near(kld, 0.2), near(0.9), kld, kld, kld, 20.0, near(1.0), "windows", 512, 512),
+        Kld(512, near(kld, 0.2), near(0.9), kld, kld, kld, 20.0, near(1.0), "windows", 512, 512) if kld else None,
         Odds(1, None if same is None else int(same), details=[odds]),
         Answers(1, int(not worse), details=[answer]),
         Drift(1, 64, details=[story]),

@@ -58,6 +58,13 @@ def test_the_answer_comes_first_and_then_every_chart(html):
     assert "<mark>124" in html
 
 
+def test_the_page_names_the_model_once_and_its_files_by_their_formats():
+    html = page.draw(compared("Smol-135M-"), BLOCKS)
+    assert "</b> · Smol-135M · " in html
+    assert ">Q8_0: resident memory<" in html
+    assert "</span> Q8_0" in html
+
+
 def test_a_chart_appears_only_with_its_data():
     assert charts.sections(bench(50)) == {}
 
@@ -87,7 +94,7 @@ def test_the_frontier_leaves_out_what_is_beaten_on_both():
 def test_one_chart_as_a_file_of_its_own():
     svg = charts.chart_svg(compared("_$x^2$<"), "quality-size")
     texts = [text.text.strip() for text in ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")]
-    assert {"_$x^2$<Q8_0", "frontier", "recommended", "file size, MB", "Quality against size"} <= set(texts)
+    assert {"_$x^2$<F16 (reference)", "frontier", "recommended", "file size, MB", "Quality against size"} <= set(texts)
     assert "var(" not in svg
     with pytest.raises(InputError, match="It has: quality-size"):
         charts.chart_svg(compared(), "pie")

@@ -38,8 +38,13 @@ def test_a_ratio_and_the_part_that_bandwidth_explains():
     assert (second.against, second.matched_by, record.passed) == ("laptop", "fingerprint", None)
     text = to_text(record)
     assert text.startswith("server decodes 4.00x as fast as laptop (small-Q8_0, tg128).")
-    assert re.search(r"server +2 +100 ±2.0 +4.00x +3.48-4.59 +2.00x +50%", text)
+    assert re.search(r"server +2 +100 ±2 +4.00x +3.48-4.59 +2.00x +50%", text)
     assert "40.0 GB/s" in text
+
+
+def test_a_sweep_is_titled_by_its_file_and_not_by_its_first_settings():
+    record = report(bench(25, name="small.gguf -t 1 -fa off", threads=1, flash_attn="off"), bench(50))
+    assert {row.model for row in record.lineup.standings} == {"small.gguf"}
 
 
 def test_bandwidth_is_the_one_that_the_test_ran_under():

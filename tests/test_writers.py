@@ -123,7 +123,7 @@ def test_an_ascii_stdout_gets_ascii(cli, tmp_path):
     save(lineup("模型"), tmp_path / "r.json")
     text = cli("report", tmp_path / "r.json", env={"PYTHONIOENCODING": "ascii"}).stdout
     assert r"\u6a21" in text
-    assert "100+-2.0" in text
+    assert "100+-2" in text
 
 
 def test_a_reader_that_leaves_early_is_no_error(tmp_path):

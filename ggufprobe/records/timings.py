@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ggufprobe.names import file_name
 from ggufprobe.records.base import Estimate
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.lineup import Source
@@ -54,13 +55,12 @@ def run_of(record: Record, label: str) -> Run:
         if entry.settings:
             values["override_tensor"] = entry.settings.override_tensor or "none"
         settings = settings_as_text(values | {"backend": entry.backend})
+        name = file_name(entry.name, entry.settings) if entry.settings else entry.name
         for speed in entry.speed:
             if speed.tokens_per_s and is_rate(speed.tokens_per_s.value) and not speed.predicted:
                 host = bandwidth.value if bandwidth and not speed.device_share else None
                 file, rate = entry.file or FileFacts(), speed.tokens_per_s
-                timings.append(
-                    Timing(entry.name, file, speed, rate, settings, speed.threads or threads, parallel, host)
-                )
+                timings.append(Timing(name, file, speed, rate, settings, speed.threads or threads, parallel, host))
         if error := entry.error or next((speed.error for speed in entry.speed if speed.error), None):
             notes.append(f"{entry.name} failed: {error}")
     if record.status == "partial":

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ggufprobe.records.quality import Answer, Continuation, PromptOdds, Quality
 from ggufprobe.records.record import Record
+from ggufprobe.render.views.cells import names_of
 
 MOST_PROMPTS = 100  # of each kind
 Detail = TypeVar("Detail", PromptOdds, Answer, Continuation)
@@ -39,9 +40,10 @@ def gather(record: Record) -> Evidence:
 
 def _by_prompt(record: Record, details_of: Callable[[Quality], Sequence[Detail]]) -> list[list[Said[Detail]]]:
     rows: dict[tuple[str, int], list[Said[Detail]]] = {}
+    names = names_of(record)
     for position, entry in enumerate(record.models):
         seen: dict[str, int] = {}  # a user's file may hold one prompt twice
         for detail in details_of(entry.quality) if entry.quality else []:
             seen[detail.prompt] = seen.get(detail.prompt, 0) + 1
-            rows.setdefault((detail.prompt, seen[detail.prompt]), []).append(Said(position, entry.name, detail))
+            rows.setdefault((detail.prompt, seen[detail.prompt]), []).append(Said(position, names[entry.name], detail))
     return list(rows.values())

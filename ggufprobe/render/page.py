@@ -4,6 +4,7 @@ import jinja2
 from markupsafe import Markup
 
 from ggufprobe import units
+from ggufprobe.names import shared_name
 from ggufprobe.records.record import Record
 from ggufprobe.render import charts, evidence, palette
 from ggufprobe.render.charts.canvas import to_svg
@@ -23,6 +24,7 @@ def draw(record: Record, blocks: list[Block]) -> str:
     end = _end_of_summary(blocks)
     return environment.get_template("page.html").render(
         record=record,
+        model=shared_name([entry.name for entry in record.models]),
         summary=blocks[:end],
         rest=blocks[end:],
         sections=charts.sections(record),

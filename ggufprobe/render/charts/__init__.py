@@ -1,9 +1,12 @@
 """A record's charts. Each module yields those of its charts for which the record has the data."""
 
+from msgspec.structs import replace
+
 from ggufprobe.errors import InputError
 from ggufprobe.records.record import Record
 from ggufprobe.render.charts import layers, lineup, memory, speed, tradeoffs
 from ggufprobe.render.charts.canvas import Chart, to_svg
+from ggufprobe.render.views.cells import names_of
 
 SECTIONS = {
     "What each file trades": tradeoffs.charts,
@@ -15,7 +18,17 @@ SECTIONS = {
 
 
 def sections(record: Record) -> dict[str, list[Chart]]:
-    return {heading: found for heading, charts in SECTIONS.items() if (found := list(charts(record)))}
+    brief = _with_short_names(record)
+    return {heading: found for heading, charts in SECTIONS.items() if (found := list(charts(brief)))}
+
+
+def _with_short_names(record: Record) -> Record:
+    names, chosen = names_of(record), record.recommendation
+    return replace(
+        record,
+        models=[replace(entry, name=names[entry.name]) for entry in record.models],
+        recommendation=chosen and replace(chosen, name=names.get(chosen.name or "")),
+    )
 
 
 def chart_svg(record: Record, name: str) -> str:

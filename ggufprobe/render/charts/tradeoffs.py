@@ -24,8 +24,9 @@ class Point(NamedTuple):
 def charts(record: Record) -> Iterator[Chart]:
     sizes, speeds = [], []
     for index, entry in enumerate(record.models[: canvas.MOST_SERIES]):
-        if entry.quality and entry.quality.kld:
-            kld = entry.quality.kld.mean
+        measured = entry.quality and entry.quality.kld
+        if measured or index == 0:
+            kld = measured.mean if measured else Estimate(0)
             if entry.file and entry.file.bytes:
                 sizes.append(Point(index, entry.name, Estimate(entry.file.bytes), kld))
             if rates := [row.tokens_per_s for row in entry.speed if row.phase == "decode" and row.tokens_per_s]:
@@ -69,7 +70,8 @@ def _draw(
     for point in points:
         x, y = [point.x.value], [point.kld.value]
         bars = canvas.errors([point.kld]), canvas.errors([point.x])
-        axes.errorbar(x, y, *bars, linestyle="", label=canvas.label(point.name), **canvas.marks(point.entry))
+        name = canvas.label(point.name) + " (reference)" * (point.entry == 0)
+        axes.errorbar(x, y, *bars, linestyle="", label=name, **canvas.marks(point.entry))
         if point.name == chosen:
             axes.plot(x, y, "o", markersize=14, fillstyle="none", color=canvas.INK, label="recommended")
     # Divergences span powers of ten, and the reference's is 0, which a plain logarithmic axis lacks.
@@ -80,4 +82,4 @@ def _draw(
     axes.set_ylim(-0.35 * linear, 10.0 ** math.ceil(math.log10(max(heights) * 1.3)))
     canvas.plain_ticks(axes.yaxis)
     axes.set_xlim(0, 1.1 * max(point.x.high or point.x.value for point in points))
-    axes.set(xlabel=title, ylabel="KL divergence, nats a token")
+    axes.set(xlabel=title, ylabel="KL from the reference, nats")

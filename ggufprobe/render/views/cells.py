@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ggufprobe import units
-from ggufprobe.names import short_names
+from ggufprobe.names import shared_name, short_names
 from ggufprobe.records.base import Estimate
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.record import Comparison, Record
@@ -77,6 +77,7 @@ def footer(record: Record) -> Paragraph:
     machine = record.machine or Machine()
     threads = sorted({entry.settings.threads or 0 for entry in record.models if entry.settings})
     facts = [
+        shared_name([entry.name for entry in record.models]),
         machine.processor,
         f"threads {', '.join(map(str, threads))}",
         f"reads {with_margin(machine.read_bytes_per_s.scaled(1e-9))} GB/s" if machine.read_bytes_per_s else None,

@@ -1,6 +1,7 @@
 """`report`: machines side by side, the gate's verdict, or the recent runs."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from ggufprobe import units
 from ggufprobe.records import noise
@@ -9,6 +10,7 @@ from ggufprobe.records.lineup import Lineup, RecentRun, Source, Standing
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.record import Record
 from ggufprobe.render.document import Block, Heading, Paragraph, Table
+from ggufprobe.render.views import cells
 
 Ratio = tuple[Standing, Estimate]
 
@@ -19,9 +21,9 @@ def view(record: Record, details: bool) -> list[Block]:
     if not lineup.sources:
         return _recent(lineup.recent) + notes
     ratios = [(standing, standing.ratio) for standing in lineup.standings if standing.ratio]
-    blocks = [*_headline(lineup, ratios), *notes, _machines(lineup.sources)]
+    blocks = [*_headline(lineup, ratios), *notes, *_machines(lineup.sources)]
     for title, standings in by_workload(lineup).items():
-        blocks += [Heading(title), _speeds(standings, details)]
+        blocks += [Heading(title), *_speeds(standings, details)]
     return blocks + [Paragraph(text, "aside") for text in _explanations(ratios)]
 
 
@@ -91,17 +93,7 @@ def _verdict(gated: list[Ratio], percent: float) -> list[Block]:
     return blocks
 
 
-def _table(columns: list[tuple[str, str]], rows: list[list[str]]) -> Table:
-    """Leaves out the columns that have nothing to say."""
-    kept = [index for index in range(len(columns)) if any(row[index] not in ("", units.UNKNOWN) for row in rows)]
-    return Table(
-        [columns[index][0] for index in kept],
-        [[row[index] for index in kept] for row in rows],
-        "".join(columns[index][1] for index in kept),
-    )
-
-
-def _machines(sources: list[Source]) -> Table:
+def _machines(sources: list[Source]) -> Iterator[Block]:
     rows = []
     for source in sources:
         machine = source.machine or Machine()
@@ -120,7 +112,7 @@ def _machines(sources: list[Source]) -> Table:
             ]
         )
     titles = ["record", "processor", "cores", "memory", "bandwidth", "engine"]
-    return _table(list(zip(titles, "llrrrl", strict=True)), rows)
+    return cells.table(titles, rows, "llrrrl")
 
 
 def varied_settings(standings: list[Standing], everything: bool = False) -> list[str]:
@@ -135,14 +127,14 @@ def varied_settings(standings: list[Standing], everything: bool = False) -> list
     ]
 
 
-def _speeds(standings: list[Standing], details: bool) -> Table:
+def _speeds(standings: list[Standing], details: bool) -> Iterator[Block]:
     swept = sum(standing.ratio is None for standing in standings) > 1
     rows = [
         [
             standing.source,
             str(standing.threads or units.UNKNOWN),
             settings,
-            _rate(standing.tokens_per_s),
+            cells.with_margin(standing.tokens_per_s),
             units.figure(standing.against_tokens_per_s) if swept and standing.ratio else "",
             _times(standing.ratio.value) if standing.ratio else "",
             _interval(standing.ratio),
@@ -155,13 +147,7 @@ def _speeds(standings: list[Standing], details: bool) -> Table:
     ]
     titles = ["record", "threads", "settings", "tokens/s", "against", "ratio", "95% interval", "bandwidth ratio"]
     titles += ["explains", "fails below", "gate"]
-    return _table(list(zip(titles, "lrlrrrrrrrl", strict=True)), rows)
-
-
-def _rate(rate: Estimate) -> str:
-    if rate.low is None or rate.high is None:
-        return units.figure(rate.value)
-    return f"{units.figure(rate.value)} ±{units.figure((rate.high - rate.low) / 2, 2)}"
+    return cells.table(titles, rows, "lrlrrrrrrrl")
 
 
 def _times(ratio: float | None) -> str:
