@@ -62,6 +62,11 @@ def test_the_smallest_that_passes_is_chosen_with_its_gains_and_costs():
     )
 
 
+def test_losses_that_gains_make_up_for_are_still_in_the_headline():
+    recommendation, _ = decide([entry("F16", 16), entry("Q2", 2, lost=3, gained=10)], [], BY_TASK)
+    assert recommendation.reason.endswith("no net loss of answers (3 lost, 10 gained).")
+
+
 def test_nothing_qualifies_when_the_reference_is_over_the_budget_too():
     recommendation, _ = decide([entry("F16", 16), entry("Q2", 2, 0.5)], [], Budget(0.05, memory_bytes=1000))
     assert (recommendation.name, recommendation.reason[:17]) == (None, "No file qualifies")

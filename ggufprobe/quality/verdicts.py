@@ -161,5 +161,6 @@ def _case_for(chosen: Entry, reference: Entry, names: dict[str, str], comparison
         costs.append(f"a KL of {units.figure(quality.kld.mean.value, 2)}")
     if (answers := quality.answers) and answers.lost is not None:
         net = _net_loss(answers)
-        costs.append(f"a net loss of {net} in {answers.total} answers" if net > 0 else "no net loss of answers")
+        cost = f"a net loss of {net} in {answers.total} answers" if net > 0 else "no net loss of answers"
+        costs.append(cost + f" ({answers.lost} lost, {answers.gained} gained)" * bool(answers.gained))
     return f"Run {names[chosen.name]}: {' and '.join(gains)}, with {' and '.join(costs)}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from ggufprobe.intervals import SIGNIFICANCE
+from ggufprobe.prefixes import shared_length
 from ggufprobe.quality.verdicts import says_nothing
 from ggufprobe.records.quality import Answer, Answers, Drift, Kld, Odds, PromptOdds, Word
 from ggufprobe.records.record import Record
@@ -17,6 +18,7 @@ Names = dict[str, str]
 BRIEF_ANSWERS = 4
 BRIEF_WORDS = 24
 BRIEF_CHARACTERS = 76
+LEAD_CHARACTERS = 20
 
 
 def _parts(record: Record, names: Names, kind: type[Part]) -> tuple[Part | None, list[tuple[str, Part]]]:
@@ -29,6 +31,13 @@ def _parts(record: Record, names: Names, kind: type[Part]) -> tuple[Part | None,
 def _quoted(text: str, whole: bool = True) -> str:
     text = text.replace("\n", "\\n")
     return f'"{text}"' if whole or len(text) <= BRIEF_CHARACTERS else f'"{text[:BRIEF_CHARACTERS]}..."'
+
+
+def _side_by_side(old: str, new: str, whole: bool) -> list[str]:
+    """Both quoted. Shortened ones begin late enough to show where they part."""
+    shared = shared_length(old, new)
+    start = 0 if whole or shared < BRIEF_CHARACTERS // 2 else shared - LEAD_CHARACTERS
+    return [_quoted("..." * bool(start) + text[start:], whole) for text in (old, new)]
 
 
 def _more(hidden: int) -> list[list[str]]:
@@ -187,12 +196,11 @@ def _sign_test(answers: Answers, name: str, reference_name: str) -> str:
 
 
 def _changed_answer(old: Answer, new: Answer, reference_name: str, name: str, whole: bool) -> list[str]:
-    def said(answer: Answer) -> str:
-        return _quoted(answer.text, whole) + (" (cut off)" if answer.cut_off else "")
-
+    before, after = _side_by_side(old.text, new.text, whole)
     asked = _quoted(old.prompt, whole)
     title = asked if old.expected is None else f"{new.change}: {asked}, expected {_quoted(old.expected, whole)}"
-    return [title, f"{reference_name}: {said(old)}", f"{name}: {said(new)}"]
+    cut = " (cut off)"
+    return [title, f"{reference_name}: {before}{cut * old.cut_off}", f"{name}: {after}{cut * new.cut_off}"]
 
 
 def drift(record: Record, names: Names, details: bool) -> Iterator[Block]:
@@ -212,8 +220,7 @@ def drift(record: Record, names: Names, details: bool) -> Iterator[Block]:
         changed.sort(key=lambda pair: pair[1].same_characters or 0)
         items = []
         for old, new in changed if details else changed[len(changed) // 2 :][:1]:
-            start = 0 if details else max(0, (new.same_characters or 0) - 20)
-            texts = [_quoted("..." * bool(start) + text[start:], details) for text in (old.text, new.text)]
+            texts = _side_by_side(old.text, new.text, details)
             title = f"{_quoted(old.prompt, details)}, the same for {counted(new.same_characters or 0, 'character')}"
             items.append([title, f"{reference_name}: {texts[0]}", f"{name}: {texts[1]}"])
         if items:
