@@ -135,6 +135,8 @@ def _blocks(pairs: list[_Pair]) -> Iterator[tuple[_Pair, int]]:
 def _accumulate(pairs: list[_Pair], name: str, progress: Progress) -> None:
     total, done, began = sum(pair.after.tensor.weights for pair in pairs), 0, time.monotonic()
     blocks = _blocks(pairs)
+    # Freeing one large array teaches glibc to keep freed memory. Otherwise page faults take half of the time.
+    np.empty(16 << 20, np.uint8)
     with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:  # numpy works outside the interpreter's lock
         while queued := list(islice(blocks, _BLOCKS_QUEUED)):
             for (pair, _), sums in zip(queued, pool.map(_measure, queued), strict=True):

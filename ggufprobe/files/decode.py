@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import gguf
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,10 +20,12 @@ def decoder(kind: TensorType, order: str) -> Decoder | None:
     """None when there is no way to decode that type in that byte order."""
     if kind.name in _PLAIN:
         return lambda raw: np.frombuffer(raw, order + _PLAIN[kind.name]).astype(np.float32)
-    if kind.name == "BF16":
+    if kind.name in ("BF16", "F8_E4M3"):
+        import ml_dtypes  # here, since it is slow to load
+
+        if kind.name == "F8_E4M3":
+            return lambda raw: np.frombuffer(raw, ml_dtypes.float8_e4m3fn).astype(np.float32)
         return lambda raw: np.frombuffer(raw, order + "u2").astype("u2").view(ml_dtypes.bfloat16).astype(np.float32)
-    if kind.name == "F8_E4M3":
-        return lambda raw: np.frombuffer(raw, ml_dtypes.float8_e4m3fn).astype(np.float32)
     if order != "<":
         return None
     if kind.name in _LEVELS:
