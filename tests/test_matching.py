@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from ggufprobe.errors import InputError
 from ggufprobe.quality import matching
 from ggufprobe.quality.examples import read_examples
-from ggufprobe.quality.matching import agree, final_answer, opens_thinking, scorer_for
+from ggufprobe.quality.matching import agree, scorer_for
+from ggufprobe.quality.thinking import final_answer, opens_thinking
 
 CALL = '{"name": "weather", "arguments": {"city": "Oslo", "days": 2}}'
 

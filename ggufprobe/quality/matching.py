@@ -15,9 +15,6 @@ from ggufprobe.quality.answer_json import holds_json, json_values
 from ggufprobe.quality.answer_numbers import as_number, numbers_in, stated_number
 from ggufprobe.quality.answer_words import bare, chosen_letter, folded, says
 from ggufprobe.quality.examples import Example
-from ggufprobe.quality.thinking import final_answer, opens_thinking
-
-__all__ = ["MODES", "Scorer", "agree", "final_answer", "opens_thinking", "scorer_for"]
 
 Scorer = Callable[[str, str], bool]  # (answer, expected)
 
