@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -87,7 +88,9 @@ def test_an_interrupted_run_keeps_what_it_finished_and_leaves_nothing(tiny, tmp_
     (tmp_path / "tmp").mkdir()
     arguments = ["compare", tiny.F16, tiny.Q8_0, "--text", tmp_path / "text.txt", "--tokens", "all", "--time", "1"]
     environment = {**os.environ, "TMPDIR": str(tmp_path / "tmp")}
-    with psutil.Popen([*COMMAND, *arguments], env=environment, stdout=subprocess.DEVNULL) as parent:
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with psutil.Popen([*COMMAND, *arguments], env=environment, stdout=subprocess.DEVNULL, preexec_fn=listen) as parent:
         try:
             wait_until(lambda: any('"drift": {' in path.read_text() for path in tmp_path.glob("data/runs/2*.json")))
             workers = parent.children()
