@@ -11,10 +11,10 @@ SIGNIFICANCE = 0.05
 MEDIAN_ERROR = 1.2  # a median of a few samples varies this much more than their mean does
 
 
-def t_quantile(freedom: int) -> float:
+def t_quantile(freedom: int, tail: float = SIGNIFICANCE / 2) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(freedom, 1 - SIGNIFICANCE / 2))
+    return float(stdtrit(freedom, 1 - tail))
 
 
 def around(value: float, relative_margin: float | None) -> Estimate:

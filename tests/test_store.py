@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from made_records import HOSTILE, bench, compared
 
-from ggufprobe.cli.main import COMMANDS
 from ggufprobe.errors import InputError, ResourceError
 from ggufprobe.records import store
 from ggufprobe.records.store import SavedRun, read_record, to_json
@@ -87,7 +86,7 @@ def holds(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "demo"])  # demo's record is compare's
+@pytest.mark.parametrize("command", store.COMMANDS)
 def test_a_schema_1_file_opens_whole_and_draws_in_every_format(command):
     path = TESTS / "records" / "schema-1" / f"{command}.json"
     record = read_record(path)

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from ggufprobe.intervals import around
+from ggufprobe.intervals import around, t_quantile
 from ggufprobe.records.base import Estimate
 
 TAIL = 0.025  # on each side of a 95% interval
@@ -16,12 +16,6 @@ RUNS_FOR_SPREAD = 3  # two runs give a spread too rough to stand alone: its 95% 
 
 def _normal(tail: float) -> float:
     return statistics.NormalDist().inv_cdf(1 - tail)
-
-
-def _student(tail: float, freedom: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, 1 - tail))
 
 
 def _spread(values: Sequence[float]) -> float:
@@ -38,7 +32,7 @@ def with_interval(value: float, samples: Sequence[float]) -> Estimate:
     """`value`, a mean of `samples`, with the 95% interval that their scatter gives it."""
     if len(samples) < 2:
         return Estimate(value)
-    return around(value, _student(TAIL, len(samples) - 1) * _spread(samples) / math.sqrt(len(samples)))
+    return around(value, t_quantile(len(samples) - 1, TAIL) * _spread(samples) / math.sqrt(len(samples)))
 
 
 def margin(rate: Estimate, baselines: Sequence[Estimate], tail: float = TAIL) -> float:
@@ -46,7 +40,7 @@ def margin(rate: Estimate, baselines: Sequence[Estimate], tail: float = TAIL) ->
     count = len(baselines)
     spread = _spread([baseline.value for baseline in baselines])
     if count >= RUNS_FOR_SPREAD:
-        between = _student(tail, count - 1) * max(spread, LEAST_SPREAD)
+        between = t_quantile(count - 1, tail) * max(spread, LEAST_SPREAD)
     else:
         between = _normal(tail) * max(spread, ASSUMED_SPREAD)
     within = _normal(tail) * math.hypot(_own_error(rate), *(_own_error(baseline) / count for baseline in baselines))
