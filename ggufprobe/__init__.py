@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from ggufprobe.errors import EngineError as EngineError
-    from ggufprobe.errors import InputError as InputError
-    from ggufprobe.errors import Interrupted as Interrupted
-    from ggufprobe.errors import ProbeError as ProbeError
-    from ggufprobe.errors import ResourceError as ResourceError
+    from ggufprobe.base.errors import EngineError as EngineError
+    from ggufprobe.base.errors import InputError as InputError
+    from ggufprobe.base.errors import Interrupted as Interrupted
+    from ggufprobe.base.errors import ProbeError as ProbeError
+    from ggufprobe.base.errors import ResourceError as ResourceError
+    from ggufprobe.base.progress import Note as Note
+    from ggufprobe.base.progress import Step as Step
     from ggufprobe.jobs.bench import bench as bench
-    from ggufprobe.jobs.compare import compare as compare
+    from ggufprobe.jobs.compare.command import compare as compare
     from ggufprobe.jobs.demo import demo as demo
     from ggufprobe.jobs.fit import fit as fit
     from ggufprobe.jobs.formats import formats as formats
     from ggufprobe.jobs.inspect import inspect as inspect
     from ggufprobe.jobs.list import list_models as list_models
+    from ggufprobe.jobs.load import LoadedModel as LoadedModel
+    from ggufprobe.jobs.load import load as load
     from ggufprobe.jobs.machine import machine as machine
     from ggufprobe.jobs.report import report as report
     from ggufprobe.jobs.round import round_values as round_values
-    from ggufprobe.loaded import LoadedModel as LoadedModel
-    from ggufprobe.loaded import load as load
-    from ggufprobe.progress import Note as Note
-    from ggufprobe.progress import Step as Step
     from ggufprobe.records.record import Record as Record
     from ggufprobe.records.store import read_record as read_record
     from ggufprobe.render.charts import chart_svg as chart_svg
@@ -32,13 +32,14 @@ if TYPE_CHECKING:
     from ggufprobe.render.output import to_text as to_text
 else:
     _EXPORTS = {
-        "errors": ["EngineError", "InputError", "Interrupted", "ProbeError", "ResourceError"],
-        **{f"jobs.{name}": [name] for name in ("bench", "compare", "demo", "fit", "formats", "inspect", "machine")},
+        "base.errors": ["EngineError", "InputError", "Interrupted", "ProbeError", "ResourceError"],
+        **{f"jobs.{name}": [name] for name in ("bench", "demo", "fit", "formats", "inspect", "machine")},
+        "jobs.compare.command": ["compare"],
         "jobs.list": ["list_models"],
         "jobs.report": ["report"],
         "jobs.round": ["round_values"],
-        "loaded": ["LoadedModel", "load"],
-        "progress": ["Note", "Step"],
+        "jobs.load": ["LoadedModel", "load"],
+        "base.progress": ["Note", "Step"],
         "records.record": ["Record"],
         "records.store": ["read_record"],
         "render.charts": ["chart_svg"],

@@ -1,6 +1,6 @@
 """Records built from their types, with round figures that a test can work from."""
 
-from ggufprobe.records.base import Estimate
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.machine import Engine, Machine
 from ggufprobe.records.memory import Memory, RssPoint

@@ -11,7 +11,7 @@ from tiny_models import write_model
 import ggufprobe
 from ggufprobe import EngineError, InputError
 from ggufprobe.cli.main import COMMANDS, commands
-from ggufprobe.options import EngineFlags
+from ggufprobe.engine.flags import EngineFlags
 
 
 def run_script(tmp_path, text):

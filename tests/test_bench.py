@@ -7,7 +7,8 @@ import pytest
 from tiny_models import CACHE_HEADS, HEADS, LAYERS, WIDTH, write_model
 
 import ggufprobe
-from ggufprobe import InputError, ResourceError, bench, options
+from ggufprobe import InputError, ResourceError, bench
+from ggufprobe.base import options
 from ggufprobe.engine.kernels import DeviceProbe
 from ggufprobe.engine.worker import Worker
 from ggufprobe.host import cgroups, facts

@@ -1,8 +1,8 @@
 import re
 from collections import Counter
 
-from ggufprobe.quality.builtin import CLEAR_PROMPTS, OPEN_PROMPTS, default_text, questions
-from ggufprobe.quality.matching import scorer_for
+from ggufprobe.examples.builtin import CLEAR_PROMPTS, OPEN_PROMPTS, default_text, questions
+from ggufprobe.examples.matching import scorer_for
 
 
 def test_prompts_are_distinct_and_end_in_no_space():

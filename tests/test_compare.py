@@ -12,8 +12,8 @@ from tiny_models import Type, write_model
 
 import ggufprobe
 from ggufprobe import InputError, compare
-from ggufprobe.comparing import measuring, sequence
-from ggufprobe.quality import builtin
+from ggufprobe.examples import builtin
+from ggufprobe.jobs.compare import measuring, sequence
 
 QUALITY = "kld,odds,answers,drift"
 

@@ -10,11 +10,11 @@ import pytest
 from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.numpy import save_file
 
-from ggufprobe import demo_model
-from ggufprobe.demo_model import demo_file
-from ggufprobe.errors import InputError, ResourceError
-from ggufprobe.folders import cache_folder
-from ggufprobe.progress import Note, silent
+from ggufprobe.base.errors import InputError, ResourceError
+from ggufprobe.base.folders import cache_folder
+from ggufprobe.base.progress import Note, silent
+from ggufprobe.sources import demo_model
+from ggufprobe.sources.demo_model import demo_file
 
 TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "a", "b", "ab"]
 NUMBERED_ROWS = np.arange(8.0).repeat(8).reshape(8, 8)

@@ -3,10 +3,12 @@ import os
 
 import pytest
 
-from ggufprobe.errors import InputError
-from ggufprobe.quality import examples, user_text
-from ggufprobe.quality.examples import Example, read_examples
-from ggufprobe.quality.user_text import read_prompts, read_text
+from ggufprobe.base.errors import InputError
+from ggufprobe.examples import reading
+from ggufprobe.examples import user_text
+from ggufprobe.examples.example import Example
+from ggufprobe.examples.reading import read_examples
+from ggufprobe.examples.user_text import read_prompts, read_text
 
 USER = {"role": "user", "content": "Hi"}
 CLEAN = [
@@ -117,7 +119,7 @@ def test_a_missing_file_or_a_folder(tmp_path):
 
 def test_limits(saved, monkeypatch):
     with pytest.raises(InputError, match="more than 10,000 examples"):
-        read_examples(saved("prompt\n" + "a\n" * (examples.MAX_EXAMPLES + 1)))
+        read_examples(saved("prompt\n" + "a\n" * (reading.MAX_EXAMPLES + 1)))
     with pytest.raises(InputError, match="limit is 10,000"):
         read_prompts(["a"] * (user_text.MAX_PROMPTS + 1))
     monkeypatch.setattr(user_text, "MAX_BYTES", 4)

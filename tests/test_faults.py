@@ -16,8 +16,8 @@ from tiny_models import write_model
 import ggufprobe
 from ggufprobe import ResourceError, compare
 from ggufprobe.engine import worker
-from ggufprobe.quality import chat
-from ggufprobe.run.stage import Stage
+from ggufprobe.examples import chat
+from ggufprobe.running.stage import Stage
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
 PHASES = ["Sizing", "Loading", "Timing pp", "Timing tg", "Odds", "Answers", "Drift", "KL"]

@@ -5,7 +5,7 @@ from tiny_models import CACHE_HEADS, HEADS, LAYERS, WIDTH, Type, write_model
 
 import ggufprobe
 from ggufprobe import InputError, fit
-from ggufprobe.memory.room import Room
+from ggufprobe.memory.capacity import Capacity
 
 CACHE_VALUES_A_TOKEN = 2 * LAYERS * WIDTH * CACHE_HEADS // HEADS
 
@@ -84,7 +84,7 @@ def test_the_offload_that_fits_another_machines_gpu(tmp_path, experts, flag):
 
 
 def test_unified_memory_is_one_pool_with_a_limit_on_the_offloaded_part():
-    room = Room(16, {"MTL0": 10}, frozenset({"MTL0"}))
+    room = Capacity(16, {"MTL0": 10}, frozenset({"MTL0"}))
     assert [room.margin({"RAM": ram, "MTL0": metal}) for ram, metal in [(2, 9), (2, 11), (9, 9)]] == [1, -1, -2]
 
 

@@ -7,11 +7,11 @@ from gguf_files import CODES, F32, LLAMA, PAIR, Q8_0, Stored, Typed, encoded, gg
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ggufprobe.errors import InputError
-from ggufprobe.files.facts import describe
-from ggufprobe.files.locate import open_models
+from ggufprobe.base.errors import InputError
+from ggufprobe.header.facts import describe
 from ggufprobe.jobs.inspect import inspect
 from ggufprobe.render.output import to_text
+from ggufprobe.sources.locate import open_models
 
 ONE_FOLDER = [HealthCheck.function_scoped_fixture]
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gguf_files import F16, LLAMA, PAIR, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0, Stored, holding, put, write, write_shards
 
-from ggufprobe.errors import InputError
-from ggufprobe.files.roles import layer_of, role_of
+from ggufprobe.base.errors import InputError
+from ggufprobe.header.roles import layer_of, role_of
 from ggufprobe.jobs.inspect import inspect
 from ggufprobe.render.output import to_text
 

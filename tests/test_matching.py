@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ggufprobe.errors import InputError
-from ggufprobe.quality import matching
-from ggufprobe.quality.examples import read_examples
-from ggufprobe.quality.matching import agree, scorer_for
-from ggufprobe.quality.thinking import final_answer, opens_thinking
+from ggufprobe.base.errors import InputError
+from ggufprobe.examples import matching
+from ggufprobe.examples.matching import agree, scorer_for
+from ggufprobe.examples.reading import read_examples
+from ggufprobe.examples.thinking import final_answer, opens_thinking
 
 CALL = '{"name": "weather", "arguments": {"city": "Oslo", "days": 2}}'
 

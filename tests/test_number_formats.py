@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from ggufprobe.errors import InputError
-from ggufprobe.files.types import RECIPES, main_type, recipe_named
+from ggufprobe.base.errors import InputError
+from ggufprobe.header.tensor_types import RECIPES, main_type, recipe_named
 from ggufprobe.jobs.formats import formats
 from ggufprobe.jobs.round import round_values
 from ggufprobe.render.output import to_text

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pytest
 from made_records import HOSTILE, bench, compared
 
-from ggufprobe.errors import InputError
-from ggufprobe.records.base import Estimate
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.render import charts, page
 from ggufprobe.render.charts.tradeoffs import Point, frontier
 from ggufprobe.render.document import Heading, Items, Paragraph, Table

@@ -10,13 +10,13 @@ from file_server import serving
 from gguf_files import F32, LLAMA, PAIR, Stored, gguf_bytes, put, shards
 from huggingface_hub import constants
 
-from ggufprobe.errors import InputError, ProbeError, ResourceError
-from ggufprobe.files import download
-from ggufprobe.files.locate import open_models
-from ggufprobe.files.standin import write_standin
+from ggufprobe.base.errors import InputError, ProbeError, ResourceError
+from ggufprobe.base.progress import Note, Step
 from ggufprobe.jobs.inspect import inspect
-from ggufprobe.progress import Note, Step
+from ggufprobe.memory.standin import write_standin
 from ggufprobe.render.output import to_text
+from ggufprobe.sources import download
+from ggufprobe.sources.locate import open_models
 
 WEIGHTS = Stored("output.weight", (1024, 1024), F32, np.random.default_rng(0).bytes(4 << 20))
 BIG = gguf_bytes([*LLAMA, ("tokenizer.ggml.tokens", [f"token {n}" for n in range(30_000)])], [WEIGHTS])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from made_records import HOSTILE, bench, timed
 
-from ggufprobe.errors import InputError
+from ggufprobe.base.errors import InputError
 from ggufprobe.jobs.report import report
 from ggufprobe.records.speed import Speed
 from ggufprobe.records.store import SavedRun

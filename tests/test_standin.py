@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gguf_files import F16, LLAMA, PAIR, Q8_0, Stored, gguf_bytes, holding, put, write, write_shards
 
-from ggufprobe.errors import InputError
-from ggufprobe.files.imatrix import read_imatrix
-from ggufprobe.files.locate import open_models
-from ggufprobe.files.standin import write_retyped, write_standin
+from ggufprobe.base.errors import InputError
+from ggufprobe.memory.standin import write_retyped, write_standin
+from ggufprobe.quantize.imatrix import read_imatrix
+from ggufprobe.sources.locate import open_models
 
 
 def test_a_standin_for_a_cut_split_file_is_whole(tmp_path):

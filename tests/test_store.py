@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from made_records import HOSTILE, bench, compared
 
-from ggufprobe.errors import InputError, ResourceError
+from ggufprobe.base.errors import InputError, ResourceError
 from ggufprobe.records import store
 from ggufprobe.records.store import SavedRun, read_record, to_json
 from ggufprobe.render.output import to_text

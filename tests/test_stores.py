@@ -5,11 +5,11 @@ import pytest
 from gguf_files import PAIR, gguf_bytes, put, shards, write, write_shards
 from huggingface_hub import constants
 
-from ggufprobe.errors import InputError
-from ggufprobe.files import ollama
-from ggufprobe.files.locate import open_models
+from ggufprobe.base.errors import InputError
 from ggufprobe.jobs.list import list_models
 from ggufprobe.render.output import to_text
+from ggufprobe.sources import ollama
+from ggufprobe.sources.locate import open_models
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,8 @@
 import pytest
 
-from ggufprobe.errors import InputError
-from ggufprobe.quality.examples import read_examples
-from ggufprobe.quality.templates import raw_prompt, render_chats
+from ggufprobe.base.errors import InputError
+from ggufprobe.examples.reading import read_examples
+from ggufprobe.examples.templates import raw_prompt, render_chats
 
 TURNS = """\
 {% for turn in messages %}

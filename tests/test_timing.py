@@ -7,7 +7,7 @@ import statistics
 
 import pytest
 
-from ggufprobe.records.base import Estimate
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Sample, Speed

@@ -3,10 +3,10 @@
 import pytest
 from made_records import near, timed
 
-from ggufprobe import intervals
-from ggufprobe.quality import answers, drift, odds
-from ggufprobe.quality.examples import Example
-from ggufprobe.quality.verdicts import decide
+from ggufprobe.base import intervals
+from ggufprobe.examples.example import Example
+from ggufprobe.parts import answers, drift, odds
+from ggufprobe.parts.verdicts import decide
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.memory import Memory
 from ggufprobe.records.quality import Answers, Kld, Quality

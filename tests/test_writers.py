@@ -12,7 +12,7 @@ from made_records import HOSTILE, bench, compared
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from ggufprobe.errors import ProbeError
+from ggufprobe.base.errors import ProbeError
 from ggufprobe.jobs.report import report
 from ggufprobe.render import markdown, terminal
 from ggufprobe.render.document import Heading, Items, Paragraph, Table

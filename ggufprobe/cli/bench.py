@@ -30,7 +30,7 @@ def command(models: tuple[str, ...], model: tuple[str, ...], **options: Any) -> 
       ggufprobe bench model-Q8_0.gguf model-Q4_K_M.gguf
       ggufprobe bench model.gguf -p 0 -d 0,1024 -t 1-8*2
     """
+    from ggufprobe.base.options import words
     from ggufprobe.jobs.bench import bench
-    from ggufprobe.options import words
 
     run(bench, *models, *words(model), **options)

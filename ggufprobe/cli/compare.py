@@ -48,6 +48,6 @@ def command(models: tuple[str, ...], **options: Any) -> None:
       ggufprobe compare model-F16.gguf model-Q8_0.gguf model-Q4_K_M.gguf
       ggufprobe compare model-F16.gguf --formats Q8_0,Q4_K_M --examples mine.csv
     """
-    from ggufprobe.jobs.compare import compare
+    from ggufprobe.jobs.compare.command import compare
 
     run(compare, *models, **options)

@@ -9,7 +9,7 @@ import sys
 import click
 
 from ggufprobe import __version__
-from ggufprobe.errors import ProbeError
+from ggufprobe.base.errors import ProbeError
 
 COMMANDS = ["compare", "demo", "inspect", "list", "formats", "round", "fit", "bench", "machine", "report"]
 

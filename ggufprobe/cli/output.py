@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ggufprobe import units
-from ggufprobe.errors import Interrupted
-from ggufprobe.progress import Note, Progress, Step
+from ggufprobe.base import units
+from ggufprobe.base.errors import Interrupted
+from ggufprobe.base.progress import Note, Progress, Step
 
 if TYPE_CHECKING:
     from ggufprobe.records.record import Record

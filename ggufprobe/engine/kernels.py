@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ggufprobe.base.errors import EngineError
 from ggufprobe.engine import activity, ggml
 from ggufprobe.engine.devices import buffer_types, device_function, device_of
 from ggufprobe.engine.library import refusal
 from ggufprobe.engine.threads import rest_openmp
-from ggufprobe.errors import EngineError
 
 F32, F16, I32 = 0, 1, 26
 PROBE_MATRIX_BYTES = 256 * 2**20

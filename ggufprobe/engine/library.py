@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ggufprobe.base.errors import EngineError, ResourceError
 from ggufprobe.engine import activity
-from ggufprobe.errors import EngineError, ResourceError
 from ggufprobe.host import system
 
 VERSION = "0.3.38"

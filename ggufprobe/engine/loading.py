@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ggufprobe.base.errors import EngineError
 from ggufprobe.engine import activity
 from ggufprobe.engine.devices import buffer_types
+from ggufprobe.engine.flags import tensor_overrides
 from ggufprobe.engine.library import llama, refusal
-from ggufprobe.errors import EngineError
-from ggufprobe.files.types import TYPES
-from ggufprobe.options import tensor_overrides
+from ggufprobe.header.tensor_types import TYPES
 from ggufprobe.records.settings import Settings
 
 FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ggufprobe.base.errors import InputError
 from ggufprobe.engine import activity
 from ggufprobe.engine.library import llama, refusal
 from ggufprobe.engine.loading import open_context, open_model
 from ggufprobe.engine.threads import ThreadPool
-from ggufprobe.errors import InputError
 from ggufprobe.records.settings import Settings
 
 Logits = NDArray[np.float32]

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ggufprobe.base.errors import ResourceError
+from ggufprobe.base.folders import CACHE_REMEDY
 from ggufprobe.engine import activity, library
-from ggufprobe.errors import ResourceError
-from ggufprobe.files.types import RECIPES
-from ggufprobe.folders import CACHE_REMEDY
+from ggufprobe.header.tensor_types import RECIPES
 
 SLAB_BYTES = 256 * 2**20  # the engine's default would hold up to 8 GiB of rows at once
 
@@ -28,10 +28,8 @@ def plan(source: Path, recipe: str, with_imatrix: bool = False) -> Plan:
     return Plan({name: kind.upper() for name, kind in changes}, "will require an imatrix" in log)
 
 
-def quantize(source: Path, target: Path, recipe: str, imatrix: Path | None, threads: int) -> None:
-    from ggufprobe.files.imatrix import read_imatrix
-
-    _run(source, target, recipe, read_imatrix(imatrix) if imatrix else None, nthread=threads, max_buf_size=SLAB_BYTES)
+def quantize(source: Path, target: Path, recipe: str, imatrix: dict[str, Any] | None, threads: int) -> None:
+    _run(source, target, recipe, imatrix, nthread=threads, max_buf_size=SLAB_BYTES)
 
 
 def _run(source: Path, target: Path, recipe: str, imatrix: dict[str, Any] | None, **fields: Any) -> None:

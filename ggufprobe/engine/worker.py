@@ -16,8 +16,8 @@ from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
 
 import psutil
 
+from ggufprobe.base.errors import EngineError, ProbeError, ResourceError
 from ggufprobe.engine.library import REINSTALL
-from ggufprobe.errors import EngineError, ProbeError, ResourceError
 from ggufprobe.host import system
 
 P = ParamSpec("P")
@@ -45,7 +45,7 @@ class Worker:
         """With `engine`, it starts to load llama.cpp at once, while the parent goes on."""
         search_path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
         self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ggufprobe.engine.serve", *["--engine"] * engine],
+            [sys.executable, "-P", "-m", "ggufprobe.engine.worker_process", *["--engine"] * engine],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -7,22 +7,23 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from ggufprobe import options, units
-from ggufprobe.errors import InputError
-from ggufprobe.files.locate import ModelNames
+from ggufprobe.base import options, units
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.options import MAX_TOKENS, Numbers
+from ggufprobe.base.progress import Progress, silent
+from ggufprobe.engine.flags import EngineFlags, combinations
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.memory.sizer import CONTEXT_STEP
-from ggufprobe.options import MAX_TOKENS, EngineFlags, Numbers
-from ggufprobe.progress import Progress, silent
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.record import Record
 from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Phase
-from ggufprobe.run.inputs import open_runnable
-from ggufprobe.run.pace import Pace
-from ggufprobe.run.recording import Recording
-from ggufprobe.run.stage import Stage, Subject
-from ggufprobe.run.timing import Test, Timing
+from ggufprobe.running.pace import Pace
+from ggufprobe.running.recording import Recording
+from ggufprobe.running.stage import Stage, Subject
+from ggufprobe.running.timing import Test, Timing
+from ggufprobe.sources.locate import ModelNames
+from ggufprobe.sources.runnable import open_runnable
 from ggufprobe.speed.stopping import DEFAULT_REPETITIONS, Rule
 from ggufprobe.speed.trace import trace_decode
 
@@ -49,7 +50,7 @@ def bench(
     device_bandwidth = options.byte_count(bandwidth, "--bandwidth")
     tests = _tests(prompt, generate, depth, Rule(repetitions))
     deepest = max(test.depth + test.tokens for test in tests)
-    settings = [_with_context(each, deepest) for each in options.combinations(flags, default_context=None)]
+    settings = [_with_context(each, deepest) for each in combinations(flags, default_context=None)]
     _require_room_for_a_test(tests, settings)
     files = open_runnable(models, progress)
     options.limit_combinations(len(files) * len(settings) * len(tests))

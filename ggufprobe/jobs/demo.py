@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ggufprobe import options
-from ggufprobe.demo_model import SIZES, demo_file
-from ggufprobe.jobs.compare import compare
-from ggufprobe.progress import Progress, silent
+from ggufprobe.base import options
+from ggufprobe.base.progress import Progress, silent
+from ggufprobe.jobs.compare.command import compare
 from ggufprobe.records.record import Record
+from ggufprobe.sources.demo_model import SIZES, demo_file
 
 
 def demo(*, size: str = "135M", formats: options.Words = None, progress: Progress = silent, **more: Any) -> Record:

@@ -3,26 +3,27 @@
 import os
 from typing import Unpack
 
-from ggufprobe import options
+from ggufprobe.base import options
+from ggufprobe.base.errors import EngineError, InputError
+from ggufprobe.base.options import Numbers, Words
+from ggufprobe.base.progress import Progress, Step, silent
 from ggufprobe.engine.devices import describe_engine
+from ggufprobe.engine.flags import EngineFlags, combinations
 from ggufprobe.engine.worker import Worker
-from ggufprobe.errors import EngineError, InputError
-from ggufprobe.files.locate import ModelNames, flattened, open_models
-from ggufprobe.files.model import ModelFile
-from ggufprobe.files.types import recipe_named
+from ggufprobe.header.model_file import ModelFile
+from ggufprobe.header.tensor_types import recipe_named
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.memory import arithmetic
+from ggufprobe.memory.capacity import IMAGINED_GPU, Capacity, capacity_of
 from ggufprobe.memory.fitting import Fitting
-from ggufprobe.memory.room import IMAGINED_GPU, Room, room_of
 from ggufprobe.memory.sizer import Sizer, loadable, scratch_folder
-from ggufprobe.names import entry_names
-from ggufprobe.options import EngineFlags, Numbers, Words
-from ggufprobe.progress import Progress, Step, silent
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.memory import Memory
+from ggufprobe.records.names import entry_names
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.records.settings import Settings
+from ggufprobe.sources.locate import ModelNames, flattened, open_models
 from ggufprobe.speed import prediction
 from ggufprobe.speed.calibration import Calibration
 
@@ -38,7 +39,7 @@ def fit(
     **flags: Unpack[EngineFlags],
 ) -> Record:
     """A model may also be a number of weights, such as "7B". `formats` is the command's `--as`."""
-    job = _Fit(options.combinations(flags), options.words(formats), progress)
+    job = _Fit(combinations(flags), options.words(formats), progress)
     job.budget = options.byte_count(memory, "--memory"), options.byte_count(vram, "--vram")
     job.depths = (options.numbers(depth, "-d", 0, options.MAX_TOKENS) or [0]) if speed else []
     if options.words(depth) and not speed:
@@ -66,8 +67,8 @@ class _Fit:
         self.depths: list[int] = []
 
     @property
-    def _room(self) -> Room:
-        return room_of(self._machine, *self.budget)
+    def _room(self) -> Capacity:
+        return capacity_of(self._machine, *self.budget)
 
     def add_count(self, name: str, weights: int) -> None:
         if self.depths:
@@ -107,7 +108,7 @@ class _Fit:
         self._named.append((name, settings))
 
     def _forecast(self, entry: Entry, sizer: Sizer, settings: Settings) -> None:
-        if self.depths and IMAGINED_GPU in sizer.room.devices and settings.gpu_layers:
+        if self.depths and IMAGINED_GPU in sizer.capacity.devices and settings.gpu_layers:
             entry.notes.append("Speed is not predicted for a GPU that is not here.")
             return
         for depth in self.depths:

@@ -1,10 +1,10 @@
 """`formats`: what each number format and tensor type stores."""
 
-from ggufprobe.errors import InputError
-from ggufprobe.files.formats import all_formats, canonical
-from ggufprobe.files.types import RECIPES, main_type
-from ggufprobe.progress import Progress, silent
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.progress import Progress, silent
+from ggufprobe.header.tensor_types import RECIPES, main_type
 from ggufprobe.records.record import Record
+from ggufprobe.weights.formats import all_formats, canonical
 
 
 def formats(name: str | None = None, *, progress: Progress = silent) -> Record:

@@ -3,14 +3,14 @@
 from collections import Counter
 from functools import partial
 
-from ggufprobe.errors import InputError, Interrupted, ProbeError
-from ggufprobe.files.facts import describe
-from ggufprobe.files.inspection import ORDERS, examine, list_metadata, list_tensors
-from ggufprobe.files.locate import Candidate, ModelName, ModelNames, as_text, candidates, flattened, shown_name
-from ggufprobe.files.model import ModelFile
+from ggufprobe.base.errors import InputError, Interrupted, ProbeError
+from ggufprobe.base.progress import Progress, Step, silent
+from ggufprobe.header.facts import describe
+from ggufprobe.header.inspection import ORDERS, examine, list_metadata, list_tensors
+from ggufprobe.header.model_file import ModelFile
 from ggufprobe.host.facts import describe_machine
-from ggufprobe.progress import Progress, Step, silent
 from ggufprobe.records.record import Entry, Record
+from ggufprobe.sources.locate import Candidate, ModelName, ModelNames, as_text, candidates, flattened, shown_name
 
 MAX_PATTERN_LENGTH = 1024
 
@@ -91,7 +91,7 @@ def _entry(
     if metadata:
         inspection.metadata = list_metadata(file)
     if reference is not None:
-        from ggufprobe.files.against import measure_rounding  # loads numpy
+        from ggufprobe.weights.against import measure_rounding  # loads numpy
 
         inspection.against = measure_rounding(file, reference, progress)
     return Entry(file.name, file=facts, inspection=inspection)

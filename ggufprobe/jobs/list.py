@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from ggufprobe.errors import InputError, ProbeError
-from ggufprobe.files.facts import outline
-from ggufprobe.files.locate import ModelNames, as_text, flattened
-from ggufprobe.files.stores import Found, in_folder, in_stores
-from ggufprobe.progress import Progress, Step, silent
+from ggufprobe.base.errors import InputError, ProbeError
+from ggufprobe.base.progress import Progress, Step, silent
+from ggufprobe.header.facts import outline
 from ggufprobe.records.contents import StoredFile
 from ggufprobe.records.record import Entry, Record
+from ggufprobe.sources.locate import ModelNames, as_text, flattened
+from ggufprobe.sources.stores import Found, in_folder, in_stores
 
 
 def list_models(*folders: ModelNames, stores: bool = True, progress: Progress = silent) -> Record:

@@ -1,14 +1,14 @@
 """`machine`: what this machine is, and how fast it reads memory."""
 
-from ggufprobe import options
+from ggufprobe.base import options
+from ggufprobe.base.errors import ProbeError
+from ggufprobe.base.progress import Progress, Step, silent
 from ggufprobe.engine.devices import describe_engine
 from ggufprobe.engine.worker import Worker
-from ggufprobe.errors import ProbeError
 from ggufprobe.host.facts import describe_machine
-from ggufprobe.progress import Progress, Step, silent
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.record import Record
-from ggufprobe.run.stage import unused_gpu_note
+from ggufprobe.running.stage import unused_gpu_note
 from ggufprobe.speed.ceilings import Ceilings
 
 ROUNDS = 16

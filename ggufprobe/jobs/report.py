@@ -4,15 +4,16 @@ import os
 from collections.abc import Sequence
 from textwrap import shorten
 
-from ggufprobe.errors import InputError
-from ggufprobe.progress import Note, Progress, silent
-from ggufprobe.records import llama_bench, store
-from ggufprobe.records.joining import line_up
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.progress import Note, Progress, silent
+from ggufprobe.base.units import counted
+from ggufprobe.lineup import llama_bench
+from ggufprobe.lineup.joining import line_up
+from ggufprobe.lineup.matching import numbered
+from ggufprobe.lineup.timings import Run, run_of
+from ggufprobe.records import store
 from ggufprobe.records.lineup import Lineup, RecentRun
-from ggufprobe.records.matching import numbered
 from ggufprobe.records.record import Record
-from ggufprobe.records.timings import Run, run_of
-from ggufprobe.units import counted
 
 Given = Record | str | os.PathLike[str]
 RECENT_RUNS = 20

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ggufprobe.errors import InputError
-from ggufprobe.files.rounding import to_format, to_shared_scale
-from ggufprobe.progress import Progress, silent
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.progress import Progress, silent
 from ggufprobe.records.record import Record
+from ggufprobe.weights.rounding import to_format, to_shared_scale
 
 MAX_VALUES = 4096
 MAX_FORMATS = 64

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ggufprobe.errors import EngineError
-from ggufprobe.files.roles import role_of
+from ggufprobe.base.errors import EngineError
+from ggufprobe.header.roles import role_of
 from ggufprobe.memory.sizer import CONTEXT_STEP, Sizer
 from ggufprobe.records.memory import Remedy
 from ggufprobe.records.settings import FLAGS, Settings
@@ -72,7 +72,7 @@ def setting_remedies(sizer: Sizer, settings: Settings, longest: int) -> Iterator
             break
     if settings.ubatch > 128:
         changes.append(("a smaller micro-batch, with slower prompts: -ub 128", replace(settings, ubatch=128)))
-    if sizer.room.devices:
+    if sizer.capacity.devices:
         moved = best_offload(sizer, settings)
         changes.append((f"another offload: {moved.flag('gpu_layers')} {moved.flag('cpu_moe')}", moved))
     for change, changed in changes:

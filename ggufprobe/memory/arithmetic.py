@@ -4,8 +4,8 @@ import math
 import re
 from decimal import Decimal
 
-from ggufprobe.errors import InputError
-from ggufprobe.files.types import main_type, recipe_named
+from ggufprobe.base.errors import InputError
+from ggufprobe.header.tensor_types import main_type, recipe_named
 
 USUAL_FORMATS = ["F32", "F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K"]
 MOST_WEIGHTS = 10**15

@@ -5,19 +5,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ggufprobe.base.errors import EngineError
 from ggufprobe.engine import quantizer
 from ggufprobe.engine.dry_run import DryRun
 from ggufprobe.engine.worker import Worker
-from ggufprobe.errors import EngineError
-from ggufprobe.files.facts import describe
-from ggufprobe.files.model import ModelFile, read_model
-from ggufprobe.files.source import LocalFile
-from ggufprobe.files.standin import write_retyped
-from ggufprobe.files.types import TYPES
+from ggufprobe.header.facts import describe
+from ggufprobe.header.model_file import ModelFile, read_model
+from ggufprobe.header.source import LocalFile
+from ggufprobe.header.tensor_types import TYPES
 from ggufprobe.memory import advice
 from ggufprobe.memory.arithmetic import USUAL_FORMATS, bits_of
-from ggufprobe.memory.room import IMAGINED_GPU, Room
+from ggufprobe.memory.capacity import IMAGINED_GPU, Capacity
 from ggufprobe.memory.sizer import Sizer
+from ggufprobe.memory.standin import write_retyped
 from ggufprobe.records.memory import Memory, Remedy
 from ggufprobe.records.record import Entry
 from ggufprobe.records.settings import Settings
@@ -26,7 +26,7 @@ Sized = Callable[[Entry, Sizer, Settings], None]
 
 
 class Fitting:
-    def __init__(self, worker: Worker, file: ModelFile, path: Path, room: Room, scratch: Path) -> None:
+    def __init__(self, worker: Worker, file: ModelFile, path: Path, room: Capacity, scratch: Path) -> None:
         """`path` is what the engine can open for `file`."""
         self._worker, self._file, self._path, self._room, self._scratch = worker, file, path, room, scratch
         self.failed = False  # for another cause than a file that is newer than the engine
@@ -114,7 +114,7 @@ def _notes(sizer: Sizer, settings: Settings) -> Iterator[str]:
     trained = sizer.file.count("context_length")
     if trained and (settings.context or 0) > trained * settings.parallel:
         yield f"The context is beyond the {trained:,} tokens that it was trained on. It is sized as asked."
-    if IMAGINED_GPU in sizer.room.devices:
+    if IMAGINED_GPU in sizer.capacity.devices:
         yield "This engine has no GPU to ask, so the split between RAM and GPU is an estimate."
     elif not sizer.allocate(settings).exact:
         yield "This build of the engine does not tell where weights sit, so these figures are estimates."

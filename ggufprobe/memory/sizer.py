@@ -9,14 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ggufprobe.base.folders import writing
 from ggufprobe.engine.dry_run import Allocation, Buffers, DryRun, Placed
+from ggufprobe.engine.flags import tensor_overrides
 from ggufprobe.engine.worker import Worker
-from ggufprobe.files.model import ModelFile, Tensor
-from ggufprobe.files.roles import layer_of
-from ggufprobe.files.standin import write_standin
-from ggufprobe.folders import writing
-from ggufprobe.memory.room import IMAGINED_GPU, Room
-from ggufprobe.options import tensor_overrides
+from ggufprobe.header.model_file import ModelFile, Tensor
+from ggufprobe.header.roles import layer_of
+from ggufprobe.memory.capacity import IMAGINED_GPU, Capacity
+from ggufprobe.memory.standin import write_standin
 from ggufprobe.records.memory import RAM, Memory, Pool
 from ggufprobe.records.settings import Settings
 
@@ -42,14 +42,14 @@ def loadable(file: ModelFile) -> Iterator[Path]:
 
 
 class Sizer:
-    def __init__(self, worker: Worker, file: ModelFile, path: Path, room: Room) -> None:
-        self.file, self.room, self._worker = file, room, worker
+    def __init__(self, worker: Worker, file: ModelFile, path: Path, capacity: Capacity) -> None:
+        self.file, self.capacity, self._worker = file, capacity, worker
         self.layers: int = file.count("block_count") or 0
         self._known: dict[Settings, Allocation] = {}
         worker.host(DryRun, path)
 
     def allocate(self, settings: Settings) -> Allocation:
-        if IMAGINED_GPU in self.room.devices and settings.gpu_layers:
+        if IMAGINED_GPU in self.capacity.devices and settings.gpu_layers:
             on_cpu = replace(settings, gpu_layers=0, cpu_moe=0, override_tensor=None)
             return self._offloaded(self.allocate(on_cpu), settings)
         if settings not in self._known:
@@ -64,19 +64,19 @@ class Sizer:
         return needed
 
     def margin(self, settings: Settings) -> int:
-        return self.room.margin(self.needed(settings))
+        return self.capacity.margin(self.needed(settings))
 
     def resolve(self, settings: Settings) -> Settings:
         """Fills in what was left open: `-c 0` is the trained context, and the GPU gets as many layers as fit."""
         settings = replace(settings, context=settings.context or self.file.count("context_length") or CONTEXT_STEP)
-        if not self.room.devices:
+        if not self.capacity.devices:
             return replace(settings, gpu_layers=0)
         if settings.gpu_layers is None:
             return replace(settings, gpu_layers=self.most_gpu_layers(settings))
         return replace(settings, gpu_layers=min(settings.gpu_layers, self.layers + 1))  # the output is one more
 
     def fits_devices(self, settings: Settings) -> bool:
-        return (self.room.device_margin(self.needed(settings)) or 0) >= 0
+        return (self.capacity.device_margin(self.needed(settings)) or 0) >= 0
 
     def most_gpu_layers(self, settings: Settings) -> int:
         counts = range(1, self.layers + 2)
@@ -90,7 +90,7 @@ class Sizer:
         """The peak is for a `prompt` (by default one micro-batch) and a sequence that grows to `deepest` tokens."""
         allocation, needed = self.allocate(settings), self.needed(settings)
         weights, cache, compute = map(sum, zip(*allocation.pools.values(), strict=True))
-        margin = self.room.margin(needed)
+        margin = self.capacity.margin(needed)
         return Memory(
             weights_bytes=weights,
             repacked_bytes=None if allocation.tensors is None else _repacked_bytes(allocation),
@@ -98,12 +98,13 @@ class Sizer:
             compute_bytes=compute,
             overhead_bytes=self._overhead(allocation, settings, settings.ubatch),
             needed_bytes=sum(needed.values()),
-            available_bytes=self.room.ram,
+            available_bytes=self.capacity.ram,
             margin_bytes=margin,
             fits=margin >= 0,
             exact=allocation.exact,
             pools=[
-                Pool(name, *each, needed[name], self.room.available(name)) for name, each in allocation.pools.items()
+                Pool(name, *each, needed[name], self.capacity.available(name))
+                for name, each in allocation.pools.items()
             ],
             predicted_peak_rss_bytes=self._peak(settings, prompt or settings.ubatch, deepest),
         )

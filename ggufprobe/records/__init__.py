@@ -1,1 +1,1 @@
-"""The record's types, and saving and loading it."""
+"""The record's types, and their JSON."""

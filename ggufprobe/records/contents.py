@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from ggufprobe.records.base import Section
+from ggufprobe.records.section import Section
 
 Kind = Literal["model", "vocabulary", "adapter", "projector", "imatrix", "other"]
 

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from ggufprobe.records.base import Estimate, Section
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.machine import Machine
+from ggufprobe.records.section import Section
 from ggufprobe.records.speed import Phase
 
 

@@ -1,6 +1,7 @@
 """The machine that made a record. It holds no host name, user name or path, so a record can be shared."""
 
-from ggufprobe.records.base import Estimate, Section
+from ggufprobe.base.estimate import Estimate
+from ggufprobe.records.section import Section
 
 
 class Device(Section):

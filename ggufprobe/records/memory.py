@@ -1,6 +1,6 @@
 """What a model needs, and what it took."""
 
-from ggufprobe.records.base import Section
+from ggufprobe.records.section import Section
 
 RAM = "RAM"  # the name of the host's pool; the others are named after their device
 

@@ -6,12 +6,13 @@ from typing import Literal
 import msgspec
 
 from ggufprobe import __version__
-from ggufprobe.records.base import Estimate, Section
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.contents import FileFacts, Format, Inspection, Rounding, StoredFile
 from ggufprobe.records.lineup import Lineup
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.memory import Memory
 from ggufprobe.records.quality import Quality
+from ggufprobe.records.section import Section
 from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Speed, Trace
 
@@ -40,6 +41,7 @@ class Entry(Section):
     trace: Trace | None = None
     quality: Quality | None = None
     verdict: Verdict | None = None
+    server_command: str | None = None  # the llama-server line that runs it as it was placed
     notes: list[str] = []
 
 

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from ggufprobe.records.base import Estimate, Section
+from ggufprobe.base.estimate import Estimate
+from ggufprobe.records.section import Section
 
 Phase = Literal["prefill", "decode"]
 Bound = Literal["memory", "compute", "mixed", "disk"]

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import msgspec
 
-from ggufprobe.errors import InputError
-from ggufprobe.folders import atomically, data_folder, writing
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.folders import atomically, data_folder, writing
 from ggufprobe.records.record import SCHEMA, Record
 
 COMMANDS = ["compare", "inspect", "list", "formats", "round", "fit", "bench", "machine", "report"]

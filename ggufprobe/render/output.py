@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ggufprobe.errors import InputError, ResourceError
-from ggufprobe.folders import atomically, writing
+from ggufprobe.base.errors import InputError, ResourceError
+from ggufprobe.base.folders import atomically, writing
 from ggufprobe.records.record import Record
 from ggufprobe.records.store import to_json
 from ggufprobe.render.document import Block

@@ -3,8 +3,8 @@
 import jinja2
 from markupsafe import Markup
 
-from ggufprobe import units
-from ggufprobe.names import shared_name
+from ggufprobe.base import units
+from ggufprobe.records.names import shared_name
 from ggufprobe.records.record import Record
 from ggufprobe.render import charts, evidence, palette
 from ggufprobe.render.charts.canvas import to_svg

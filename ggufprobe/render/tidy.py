@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from ggufprobe.records.base import Estimate
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.record import Comparison, Entry, Record
 from ggufprobe.render.text import printable
 

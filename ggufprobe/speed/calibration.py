@@ -15,11 +15,11 @@ from typing import NamedTuple
 import msgspec
 
 from ggufprobe import __version__
+from ggufprobe.base.errors import ResourceError
+from ggufprobe.base.folders import atomically, cache_folder
 from ggufprobe.engine.kernels import F16, Kernels, Layer, Product
 from ggufprobe.engine.worker import Worker
-from ggufprobe.errors import ResourceError
-from ggufprobe.files.types import TYPES
-from ggufprobe.folders import atomically, cache_folder
+from ggufprobe.header.tensor_types import TYPES
 from ggufprobe.host.bandwidth import cache_bytes
 from ggufprobe.records.machine import Machine
 

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from ggufprobe import intervals
+from ggufprobe.base import intervals
+from ggufprobe.base.errors import EngineError
 from ggufprobe.engine.kernels import DeviceProbe
 from ggufprobe.engine.worker import Worker
-from ggufprobe.errors import EngineError
 from ggufprobe.host.bandwidth import SINGLE_THREADED_BLAS, HostProbe, probe_bytes
 from ggufprobe.records.machine import Bandwidth, Machine
 from ggufprobe.records.memory import RAM

@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ggufprobe import intervals
-from ggufprobe.records.base import Estimate
+from ggufprobe.base import intervals
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.speed import Phase, Sample
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from ggufprobe import units
+from ggufprobe.base import units
 from ggufprobe.host import system
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.speed import Speed

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from ggufprobe import intervals
+from ggufprobe.base import intervals
 from ggufprobe.engine.kernels import Layer, Product
 from ggufprobe.engine.loading import TYPE_IDS
-from ggufprobe.files.model import ModelFile
-from ggufprobe.files.roles import layer_of, role_of
+from ggufprobe.header.model_file import ModelFile
+from ggufprobe.header.roles import layer_of, role_of
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.settings import Settings

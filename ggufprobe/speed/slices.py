@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from ggufprobe.base.errors import EngineError
 from ggufprobe.engine import activity
-from ggufprobe.errors import EngineError
 from ggufprobe.host.system import major_faults
 from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Phase, Sample

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggufprobe.engine import ggml
 from ggufprobe.engine.library import llama
-from ggufprobe.files.roles import role_of
+from ggufprobe.header.roles import role_of
 from ggufprobe.records.speed import Trace, TracedWork
 from ggufprobe.speed.slices import seek, timed_step
 

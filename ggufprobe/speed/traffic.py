@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ggufprobe.engine.dry_run import Placed
-from ggufprobe.files.roles import role_of
+from ggufprobe.header.roles import role_of
 from ggufprobe.memory.sizer import CONTEXT_STEP, EMBEDDING, Sizer
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.settings import Settings

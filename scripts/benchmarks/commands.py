@@ -13,8 +13,8 @@ import gguf
 import numpy as np
 from benchmarks.running import FILE, GGUFPROBE, heading, probe, row, run
 
-from ggufprobe.files.locate import open_models
-from ggufprobe.files.standin import write_standin
+from ggufprobe.memory.standin import write_standin
+from ggufprobe.sources.locate import open_models
 
 ROUNDS = 3
 # Prints the call's seconds, imports included, and the peak memory of this process. Linux only, for VmHWM.

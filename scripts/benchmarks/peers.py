@@ -15,10 +15,10 @@ import click
 import numpy as np
 from benchmarks.running import FILE, GGUFPROBE, Run, heading, probe, row, run
 
-from ggufprobe import intervals
+from ggufprobe.base import intervals
+from ggufprobe.examples import builtin
 from ggufprobe.host.facts import usable_cores
-from ggufprobe.quality import builtin
-from ggufprobe.quality.windows import DEFAULT_TOKENS, PROTOCOLS
+from ggufprobe.parts.windows import DEFAULT_TOKENS, PROTOCOLS
 
 WORKS = ["compare", "kld", "bench", "inspect"]
 CHUNK = PROTOCOLS["llama-perplexity"]

@@ -5,9 +5,9 @@ import sys
 import llama_cpp
 import numpy as np
 
-from ggufprobe.comparing.task import BUILTIN_ANSWER_TOKENS
-from ggufprobe.comparing.workload import Workload
-from ggufprobe.quality import builtin
+from ggufprobe.examples import builtin
+from ggufprobe.jobs.compare.task import BUILTIN_ANSWER_TOKENS
+from ggufprobe.jobs.compare.workload import Workload
 
 path, threads = sys.argv[1], int(sys.argv[2])
 model = llama_cpp.Llama(path, n_ctx=4096, n_threads=threads, n_threads_batch=threads, verbose=False)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ggufprobe.errors import InputError
+from ggufprobe.base.errors import InputError
 from ggufprobe.records.record import Record
 from ggufprobe.render.charts import layers, lineup, memory, speed, tradeoffs
 from ggufprobe.render.charts.canvas import Chart, to_svg

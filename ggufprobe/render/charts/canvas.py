@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
-from ggufprobe.records.base import Estimate
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.render.palette import COLOURS, SERIES
 from ggufprobe.render.text import printable
 

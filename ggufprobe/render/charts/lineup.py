@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ggufprobe import units
+from ggufprobe.base import units
 from ggufprobe.records.lineup import Standing
 from ggufprobe.records.record import Record
 from ggufprobe.render.charts import canvas

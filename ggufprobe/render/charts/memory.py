@@ -5,7 +5,7 @@ from functools import partial
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
-from ggufprobe import units
+from ggufprobe.base import units
 from ggufprobe.records.memory import Memory
 from ggufprobe.records.record import Record
 from ggufprobe.render.charts import canvas

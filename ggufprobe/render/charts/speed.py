@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
-from ggufprobe import units
-from ggufprobe.records.base import Estimate
+from ggufprobe.base import units
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.records.speed import Speed
 from ggufprobe.render.charts import canvas

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ggufprobe.records.base import Estimate
+from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.record import Record
 from ggufprobe.render.charts import canvas
 from ggufprobe.render.charts.canvas import Chart

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ggufprobe import units
+from ggufprobe.base import units
+from ggufprobe.base.units import UNKNOWN
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.records.speed import Speed, TracedWork
 from ggufprobe.render.document import Block, Heading, Items, Paragraph
 from ggufprobe.render.views import cells
-from ggufprobe.units import UNKNOWN
 
 STOPPED = {"precision": "within 2%", "time": "time", "count": "count", None: UNKNOWN}
 TRACED_ROWS = 10

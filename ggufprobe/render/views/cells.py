@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ggufprobe import units
-from ggufprobe.names import shared_name, short_names
-from ggufprobe.records.base import Estimate
+from ggufprobe.base import units
+from ggufprobe.base.estimate import Estimate
+from ggufprobe.base.units import UNKNOWN
 from ggufprobe.records.machine import Machine
+from ggufprobe.records.names import shared_name, short_names
 from ggufprobe.records.record import Comparison, Record
 from ggufprobe.records.speed import Speed
 from ggufprobe.render.document import Block, Items, Paragraph, Table
-from ggufprobe.units import UNKNOWN
 
 
 def names_of(record: Record) -> dict[str, str]:

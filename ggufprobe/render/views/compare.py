@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ggufprobe import units
+from ggufprobe.base import units
+from ggufprobe.base.units import UNKNOWN
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.quality import Quality
 from ggufprobe.records.record import Entry, Record
@@ -10,7 +11,6 @@ from ggufprobe.records.speed import Speed
 from ggufprobe.render.document import Block, Heading, Items, Paragraph
 from ggufprobe.render.views import cells, quality
 from ggufprobe.render.views.bench import limits_table
-from ggufprobe.units import UNKNOWN
 
 OUTCOMES = {"pass": "passes", "fail": "fails", "undecided": "is undecided"}
 

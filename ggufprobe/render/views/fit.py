@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ggufprobe import units
+from ggufprobe.base import units
+from ggufprobe.base.units import UNKNOWN, size
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.memory import Memory
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.render.document import Block, Heading, Items, Paragraph
 from ggufprobe.render.views import cells
-from ggufprobe.units import UNKNOWN, size
 
 NOTABLE_GAP = 0.05
 

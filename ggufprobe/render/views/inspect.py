@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ggufprobe import units
+from ggufprobe.base import units
 from ggufprobe.records.contents import Against, FileFacts, Inspection, MetadataKey, Share, SizePart, WeightError
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.render.document import Block, Heading, Items, Paragraph, Table

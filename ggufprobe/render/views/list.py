@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ggufprobe import units
+from ggufprobe.base import units
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.render.document import Block, Heading, Items, Paragraph, Table
 from ggufprobe.render.views.inspect import bits, fault, label_or_state, weight_count

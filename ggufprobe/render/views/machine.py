@@ -1,6 +1,6 @@
 """`machine`: the facts, then read bandwidth by thread count."""
 
-from ggufprobe import units
+from ggufprobe.base import units
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.record import Record
 from ggufprobe.render.document import Block, Table

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypeVar
 
-from ggufprobe.intervals import SIGNIFICANCE
-from ggufprobe.prefixes import shared_length
-from ggufprobe.quality.verdicts import says_nothing
+from ggufprobe.base.intervals import SIGNIFICANCE
+from ggufprobe.base.prefixes import shared_length
+from ggufprobe.base.units import UNKNOWN, counted, figure
+from ggufprobe.parts.verdicts import says_nothing
 from ggufprobe.records.quality import Answer, Answers, Drift, Kld, Odds, PromptOdds, Word
 from ggufprobe.records.record import Record
 from ggufprobe.render.document import Block, Items, Paragraph, Table
 from ggufprobe.render.views import cells
-from ggufprobe.units import UNKNOWN, counted, figure
 
 Part = TypeVar("Part", Kld, Odds, Answers, Drift)
 Names = dict[str, str]

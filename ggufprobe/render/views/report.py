@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ggufprobe import units
-from ggufprobe.records import noise
-from ggufprobe.records.base import Estimate
+from ggufprobe.base import units
+from ggufprobe.base.estimate import Estimate
+from ggufprobe.lineup import noise
 from ggufprobe.records.lineup import Lineup, RecentRun, Source, Standing
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.record import Record

@@ -1,6 +1,6 @@
 """What each format did to the values."""
 
-from ggufprobe import units
+from ggufprobe.base import units
 from ggufprobe.records.contents import RoundedValue, Rounding
 from ggufprobe.records.record import Record
 from ggufprobe.render.document import Block, Heading, Paragraph, Table

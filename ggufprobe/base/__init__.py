@@ -1,0 +1,1 @@
+"""What every layer uses: errors, units, folders, options, progress events and statistics."""

@@ -1,0 +1,1 @@
+"""The user's examples and the built-in ones: reading them, chat templates, and scoring replies."""

@@ -1,1 +1,0 @@
-"""Finding and reading GGUF files. Nothing here imports the engine."""

@@ -1,0 +1,1 @@
+"""The GGUF header and its tensor types. Nothing here loads the engine."""

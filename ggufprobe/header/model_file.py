@@ -1,0 +1,201 @@
+"""A model as its files describe it: one file, or all the shards of a split one."""
+
+import hashlib
+import re
+import struct
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ggufprobe.base import units
+from ggufprobe.base.errors import InputError
+from ggufprobe.header.reader import Header, Tensor, read_header
+from ggufprobe.header.source import Source
+from ggufprobe.header.tensor_types import LABELS
+from ggufprobe.header.values import LongArray
+from ggufprobe.records.contents import Kind
+
+__all__ = ["ModelFile", "Tensor", "read_model", "shard_names"]
+
+MAX_SHARDS = 2048
+_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
+_TOKENS = "tokenizer.ggml.tokens"
+_NOT_A_MODEL = {
+    "vocabulary": "a vocabulary with no weights. Give a full model.",
+    "adapter": "an adapter, which changes another model and cannot run alone. Give its base model, or a merged one.",
+    "projector": "a multimodal projector, which cannot run alone. Give the language model that it came with.",
+    "imatrix": "an importance matrix (imatrix), which guides quantizing. Give a model.",
+    "other": "of the kind 'other': it names no architecture, or holds no tensors. Give a model made for llama.cpp.",
+}
+
+
+@dataclass(eq=False)
+class ModelFile:
+    name: str
+    shards: list[Header] = field(repr=False)  # those that were found, in order
+    missing_shards: list[str] = field(default_factory=list)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [shard.source.path for shard in self.shards if shard.source.path]
+
+    @property
+    def path(self) -> Path | None:
+        return self.shards[0].source.path
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.shards[0].metadata
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        later = [t._replace(shard=index) for index, shard in enumerate(self.shards) if index for t in shard.tensors]
+        return self.shards[0].tensors + later
+
+    def data(self, tensor: Tensor, start: int, length: int) -> bytes:
+        """Part of a tensor, as it is stored."""
+        shard = self.shards[tensor.shard]
+        return shard.source.read(shard.data_start + tensor.offset + start, length)
+
+    @property
+    def size(self) -> int:
+        """The size that the headers describe."""
+        return sum(shard.described_bytes for shard in self.shards)
+
+    @property
+    def missing_bytes(self) -> int:
+        """Of the shards that were found."""
+        return sum(shard.missing_bytes for shard in self.shards)
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing_shards and not self.missing_bytes
+
+    @property
+    def architecture(self) -> str | None:
+        return self.text("general.architecture")
+
+    @property
+    def label(self) -> str | None:
+        """The recipe that the header names."""
+        number = self.metadata.get("general.file_type")
+        return LABELS.get(number) if type(number) is int else None
+
+    @property
+    def kind(self) -> Kind:
+        stated = self.text("general.type")
+        if stated == "imatrix" or "imatrix.chunk_count" in self.metadata:
+            return "imatrix"
+        if stated == "adapter" or "adapter.type" in self.metadata or self.architecture == "controlvector":
+            return "adapter"
+        if stated in ("mmproj", "projector") or self.architecture == "clip":
+            return "projector"
+        if self.missing_shards or (self.tensors and self.architecture):
+            return "model"
+        return "vocabulary" if not self.tensors and self.vocabulary is not None else "other"
+
+    @property
+    def vocabulary(self) -> int | None:
+        tokens = self._tokens
+        return self.count("vocab_size") if tokens is None else len(tokens)
+
+    def text(self, key: str) -> str | None:
+        value = self.metadata.get(key)
+        return value if isinstance(value, str) and value else None
+
+    def setting(self, key: str, default: Any = None) -> Any:
+        return self.metadata.get(f"{self.architecture}.{key}", default)
+
+    def count(self, key: str) -> int | None:
+        """A setting that should be a whole number. Of one that is given for each layer, the largest."""
+        value = self.setting(key)
+        numbers = value if isinstance(value, list) else [value]
+        return max((number for number in numbers if type(number) is int and 0 <= number < 2**63), default=None)
+
+    @property
+    def _tokens(self) -> list[Any] | LongArray | None:
+        tokens = self.metadata.get(_TOKENS)
+        return tokens if isinstance(tokens, list | LongArray) else None
+
+    def token(self, index: int) -> str | None:
+        tokens = self._tokens
+        if tokens is None or not 0 <= index < len(tokens):
+            return None
+        return str(tokens.part(index, 1)[0] if isinstance(tokens, LongArray) else tokens[index])
+
+    def token_list_digest(self) -> str | None:
+        tokens = self._tokens
+        if tokens is None:
+            return None
+        if isinstance(tokens, LongArray) and self.shards[0].order == "<":
+            stored = tokens.raw()
+        else:
+            stored = b"".join(struct.pack("<Q", len(raw)) + raw for raw in (str(token).encode() for token in tokens))
+        return hashlib.sha256(stored).hexdigest()[:16]
+
+    def what_is_missing(self) -> str | None:
+        """The cause and the remedy, for a file that is not complete."""
+        if self.missing_shards:
+            count, named = len(self.missing_shards), ", ".join(self.missing_shards[:3])
+            more = f" and {count - 3} more" if count > 3 else ""
+            total, here = self.metadata.get("split.tensors.count"), len(self.tensors)
+            tensors = f", with {total - here:,} of its {total:,} tensors" if type(total) is int and total > here else ""
+            return (
+                f"{self.name} is incomplete: it lacks {count} of {count + len(self.shards)} shards{tensors} "
+                f"({named}{more}). Put every shard in one folder, under its original name."
+            )
+        if self.missing_bytes:
+            cut = [shard.source.name for shard in self.shards if shard.missing_bytes]
+            where = f" from {', '.join(cut[:3])}" if len(self.shards) > 1 else ""
+            return (
+                f"{self.name} is truncated: {units.size(self.missing_bytes)} of its {units.size(self.size)} "
+                f"are missing{where}. Finish the download, or start it again."
+            )
+        return None
+
+    def require_complete(self) -> None:
+        if problem := self.what_is_missing():
+            raise InputError(problem)
+
+    def require_runnable(self) -> None:
+        self.require_complete()
+        if self.kind != "model":
+            raise InputError(f"{self.name} is {_NOT_A_MODEL[self.kind]}")
+
+
+def shard_names(name: str) -> list[str]:
+    """The names of all the shards in the set that a name belongs to. A name that is no shard's stands alone."""
+    found = _SHARD.fullmatch(name)
+    if not found or not 1 <= int(found[2]) <= int(found[3]) <= MAX_SHARDS:
+        return [name]
+    return [f"{found[1]}-{number:05}-of-{found[3]}{found[4]}" for number in range(1, int(found[3]) + 1)]
+
+
+def _shard_count(header: Header) -> int:
+    count = header.metadata.get("split.count")
+    if type(count) is int and count > MAX_SHARDS:
+        raise InputError(f"{header.source.name} claims {count:,} shards; the limit is {MAX_SHARDS:,}. Merge them.")
+    return max(1, count) if type(count) is int else 1  # a merged file says 0
+
+
+def read_model(source: Source, name: str | None = None) -> ModelFile:
+    """Reads the header of a file, and those of its siblings if it is a shard."""
+    given = read_header(source)
+    count, names = _shard_count(given), shard_names(source.name)
+    if count == 1:
+        return ModelFile(name or source.name, [given])
+    if len(names) != count:  # renamed, so that llama.cpp could not find the others either
+        others = [n + 1 for n in range(count) if n != given.metadata.get("split.no")][: count - 1]
+        return ModelFile(name or source.name, [given], [f"*-{n:05}-of-{count:05}.gguf" for n in others])
+    shards, missing = [], []
+    for number, shard_name in enumerate(names):
+        sibling = source if shard_name == source.name else source.sibling(shard_name)
+        if sibling is None or not sibling.size:
+            missing.append(shard_name)
+            continue
+        header = given if sibling is source else read_header(sibling)
+        if _shard_count(header) != count or header.metadata.get("split.no", number) != number:
+            raise InputError(f"{shard_name} is not the shard that its name says. Download the set again.")
+        shards.append(header)
+    return ModelFile(name or names[0], shards, missing)

@@ -1,0 +1,1 @@
+"""Several records side by side, and the gate on speed."""

@@ -1,0 +1,44 @@
+"""The memory that there is, in RAM and on each device."""
+
+from typing import NamedTuple
+
+from ggufprobe.records.machine import Machine
+from ggufprobe.records.memory import RAM
+
+GPU_RESERVE_BYTES = 2**30  # left for the driver and the desktop, as llama.cpp's own fitting does
+IMAGINED_GPU = "GPU"
+
+
+class Capacity(NamedTuple):
+    ram: int
+    devices: dict[str, int]
+    sharing_ram: frozenset[str] = frozenset()  # unified memory: these devices have a limit, and no pool of their own
+
+    def available(self, pool: str) -> int | None:
+        return self.ram if pool == RAM else self.devices.get(pool)
+
+    def in_ram(self, needed: dict[str, int]) -> int:
+        return sum(count for pool, count in needed.items() if pool == RAM or pool in self.sharing_ram)
+
+    def device_margin(self, needed: dict[str, int]) -> int | None:
+        return min((room - needed[name] for name, room in self.devices.items() if name in needed), default=None)
+
+    def margin(self, needed: dict[str, int]) -> int:
+        """Of the tightest pool."""
+        in_ram, on_devices = self.ram - self.in_ram(needed), self.device_margin(needed)
+        return in_ram if on_devices is None else min(in_ram, on_devices)
+
+
+def capacity_of(machine: Machine, memory: int | None = None, vram: int | None = None) -> Capacity:
+    """This machine's, unless `memory` or `vram` describe another."""
+    devices = machine.engine.devices if machine.engine else []
+    ram = memory or machine.available_bytes or 0
+    # A device that reports no memory of its own draws on RAM.
+    free = {device.name: ram if device.free_bytes is None else device.free_bytes for device in devices}
+    if vram:
+        free = {device.name: vram // len(devices) for device in devices} or {IMAGINED_GPU: vram}
+    return Capacity(
+        ram=ram,
+        devices={name: count - min(GPU_RESERVE_BYTES, count // 8) for name, count in free.items()},
+        sharing_ram=frozenset(device.name for device in devices if device.shares_ram),
+    )

@@ -1,0 +1,1 @@
+"""The measurements of quality, one in each file, and the verdict that is drawn from them."""

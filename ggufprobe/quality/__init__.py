@@ -1,1 +1,0 @@
-"""What a smaller file loses: odds, KL divergence, answers and drift."""

@@ -1,0 +1,1 @@
+"""Making smaller files of a model."""

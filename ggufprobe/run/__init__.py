@@ -1,1 +1,0 @@
-"""What `bench` and `compare` share: loaded models that take turns, their timing, and the run's progress."""

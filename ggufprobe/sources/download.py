@@ -1,0 +1,155 @@
+"""Downloads that resume, that two runs can share, and that appear under their name only when whole."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from ggufprobe.base import units
+from ggufprobe.base.errors import InputError, ResourceError
+from ggufprobe.base.folders import CACHE_REMEDY, cache_folder, writing
+from ggufprobe.base.progress import Note, Progress, Step
+from ggufprobe.header.model_file import ModelFile, read_model, shard_names
+from ggufprobe.header.signatures import require_gguf
+from ggufprobe.header.source import LocalFile
+from ggufprobe.sources.web import Unreachable, WebFile, name_in, parsed_url
+
+_TRIES = 3  # in a row that bring nothing new
+_PAUSE_S = 0.25
+
+
+def open_url(text: str, download: bool, progress: Progress) -> ModelFile:
+    url = parsed_url(text)
+    first = shard_names(name_in(url))[0]
+    address = [url.scheme, url.netloc, url.path.rpartition("/")[0], first, url.query]
+    versions = cache_folder() / "downloads" / _digest(address)
+    try:
+        given = WebFile(url)
+    except Unreachable:
+        copies = sorted((path for path in versions.glob("*/*") if path.name == first), key=os.path.getmtime)
+        if not copies:
+            raise
+        progress(Note(f"Cannot reach {url.host}: using the copy of {first} that was downloaded earlier."))
+        return read_model(LocalFile(copies[-1]))
+    if not download:
+        given.require_ranges()
+        return read_model(given)
+    shards = all_shards(given)
+    # Each version has a folder of its own, so that parts of two are never joined.
+    folder = versions / _digest([(shard.size, shard.version, shard.read(0, 1 << 16)) for shard in shards])
+    for shard in shards:
+        fetch(shard, folder / shard.name, folder / f"{shard.name}.lock", CACHE_REMEDY, progress)
+    return read_model(LocalFile(folder / first))
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def all_shards(given: WebFile) -> list[WebFile]:
+    """Refuses a set that cannot be whole before any of it is downloaded."""
+    shards = []
+    for name in shard_names(given.name):
+        shard = given if name == given.name else given.sibling(name)
+        if shard is None:
+            raise InputError(
+                f"{given.name} is incomplete: {given.url.host} lacks its shard {name}. Use another source."
+            )
+        require_gguf(name, shard.read(0, 512))
+        shards.append(shard)
+    return shards
+
+
+def fetch(file: WebFile, target: Path, lock: Path, remedy: str, progress: Progress) -> None:
+    """`target` must be a name for this version of the file only: what lies there in part is continued."""
+    with writing(target, remedy):
+        if has_size(target, file.size):
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(lock, file.name, progress):
+            if has_size(target, file.size):  # another run fetched it meanwhile
+                return
+            partial = target.with_name(f"{target.name}.ggufprobe.incomplete")
+            partial.touch()
+            # With nothing to tell two versions apart, an earlier run's part cannot be trusted.
+            if partial.stat().st_size > file.size or not (file.version or file.checksum):
+                os.truncate(partial, 0)
+            needed, free = file.size - partial.stat().st_size, shutil.disk_usage(target.parent).free
+            if needed > free:
+                raise ResourceError(
+                    f"The disk is too full for {file.name}: it needs {units.size(needed)}, "
+                    f"and {target.parent} has {units.size(free)} free. {remedy}"
+                )
+            progress(Note(f"Downloading {file.name} ({units.size(needed)}) into {target.parent}"))
+            _complete(file, partial, progress)
+            _verify(file, partial, progress)
+            partial.replace(target)
+
+
+def has_size(path: Path, size: int | None) -> bool:
+    return path.is_file() and path.stat().st_size == size
+
+
+@contextmanager
+def _locked(path: Path, name: str, progress: Progress) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=1)
+        except filelock.Timeout:
+            progress(Step(f"Waiting for another run to download {name}"))
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _complete(file: WebFile, partial: Path, progress: Progress) -> None:
+    furthest, failures = partial.stat().st_size, 0
+    while partial.stat().st_size < file.size:
+        cause: Exception | None = None
+        try:
+            _append(file, partial, progress)
+        except Unreachable as error:
+            cause = error
+        reached = partial.stat().st_size
+        failures, furthest = 0 if reached > furthest else failures + 1, max(furthest, reached)
+        if failures == _TRIES:
+            raise ResourceError(
+                f"The download of {file.name} from {file.url.host} broke off at {units.size(reached)} of "
+                f"{units.size(file.size)}. Check the connection, and run the command again to resume."
+            ) from cause
+        time.sleep(_PAUSE_S * failures)
+
+
+def _append(file: WebFile, partial: Path, progress: Progress) -> None:
+    with file.request(partial.stat().st_size) as reply, partial.open("r+b") as out:
+        file.require_unchanged(reply)
+        out.truncate(reply.start)
+        out.seek(reply.start)
+        began, have = time.monotonic(), reply.start
+        for chunk in reply.chunks:
+            have += out.write(chunk[: file.size - have])
+            elapsed = time.monotonic() - began
+            left = elapsed * (file.size - have) / (have - reply.start) if elapsed > 1 and have > reply.start else None
+            progress(Step(f"Downloading {file.name}", have / file.size, left))
+            if have == file.size:
+                break
+
+
+def _verify(file: WebFile, partial: Path, progress: Progress) -> None:
+    with partial.open("r+b") as written:
+        os.fsync(written.fileno())
+        if file.checksum is None:
+            return
+        progress(Step(f"Checking {file.name}"))
+        found = hashlib.file_digest(written, "sha256").hexdigest()
+    if found != file.checksum:
+        partial.unlink()
+        raise ResourceError(f"The download of {file.name} does not match its checksum, and was discarded. Try again.")

@@ -1,0 +1,33 @@
+"""Finds the GGUF files under a folder."""
+
+import os
+from pathlib import Path
+
+from ggufprobe.base.errors import InputError
+from ggufprobe.header.model_file import shard_names
+
+MAX_ENTRIES = 1_000_000
+MAX_FILES = 10_000
+
+
+def gguf_files(folder: Path) -> list[Path]:
+    """One path for each file or split set, sorted. Hidden and unreadable folders are passed over."""
+    found: dict[tuple[str, str], Path] = {}
+    visited, entries = set(), 0
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:  # a link back to a folder already seen
+            folders.clear()
+            continue
+        visited.add(real)
+        entries += len(folders) + len(names)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(".gguf") and not name.startswith("."):
+                found.setdefault((parent, shard_names(name)[0]), Path(parent, name))
+        if entries > MAX_ENTRIES or len(found) > MAX_FILES:
+            raise InputError(
+                f"{folder} passes the limit of {MAX_FILES:,} GGUF files or {MAX_ENTRIES:,} entries. "
+                "Name a folder further down."
+            )
+    return sorted(found.values())

@@ -1,0 +1,1 @@
+"""Decoding stored weights, and rounding values as a format would."""
