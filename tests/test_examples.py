@@ -4,8 +4,7 @@ import os
 import pytest
 
 from ggufprobe.base.errors import InputError
-from ggufprobe.examples import reading
-from ggufprobe.examples import user_text
+from ggufprobe.examples import reading, user_text
 from ggufprobe.examples.example import Example
 from ggufprobe.examples.reading import read_examples
 from ggufprobe.examples.user_text import read_prompts, read_text
