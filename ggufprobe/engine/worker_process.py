@@ -1,62 +1,106 @@
 """A worker process: runs the calls that its parent sends, and ends when the parent's pipe closes."""
 
+import errno
 import faulthandler
+import itertools
 import os
 import pickle
 import queue
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 from ggufprobe.base.errors import EngineError, ProbeError
 from ggufprobe.engine import activity
 from ggufprobe.engine.library import llama
+from ggufprobe.engine.messages import Request, read_messages, write_message
 from ggufprobe.host import system
 
 
-def _listen(pipe: IO[bytes], calls: "queue.SimpleQueue[Any]") -> None:
+class _Server:
+    """Holds what lasts from one request to the next."""
+
+    def __init__(self) -> None:
+        self._hosted: object = None
+        self._streams: dict[int, Iterator[Any]] = {}
+
+    def answer(self, request: Request) -> Any:
+        for number in request.left_streams:
+            self._streams.pop(number, None)  # dropping a generator closes it
+        if request.mode == "next":
+            return list(itertools.islice(self._streams[request.stream], 1))
+        assert request.function
+        hosted = [self._hosted] if request.mode in ("call", "open") else []
+        result = request.function(*hosted, *request.arguments, **request.keywords)
+        if request.mode == "host":
+            self._hosted = result
+        elif request.mode == "open":
+            self._streams[request.stream] = iter(result)
+        else:
+            return result
+        return None
+
+
+def _failure(error: Exception) -> tuple[str, Any]:
+    """Whose fault an error is, as the kind and the value of a reply."""
+    if isinstance(error, ProbeError):
+        return "error", error
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return "error", EngineError("The worker ran out of memory. `ggufprobe fit` shows what fits")
+    if ending := system.native_fault(error):
+        return "crash", (ending, str(error))
+    return "bug", "".join(traceback.format_exception(error)).rstrip()
+
+
+def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Moves the parent's pipes off the standard streams."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, a library that touches stdin as it loads (numpy does) waits for good behind a pending read.
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)  # whatever the engine prints must not land among the replies
+    return requests, replies
+
+
+def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[bytes]") -> None:
     # On a thread of its own, so that a parent's death ends this process even in the middle of a long call.
     try:
-        while True:
-            calls.put(pickle.load(pipe))
-    except EOFError:
-        os._exit(0)
-    except BaseException:
-        traceback.print_exc()
+        for message in read_messages(pipe):
+            requests.put(message)
+    except MemoryError:
+        print("it ran out of memory", file=sys.stderr, flush=True)
+    finally:
         os._exit(1)
 
 
 def main() -> None:
-    system.forbid_core_dumps()
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever the engine prints must not land among the replies
+    system.crash_quietly()
+    request_pipe, reply_pipe = _take_pipes()
+    replying = threading.RLock()  # the engine logs, and so beats, from its own threads too
 
     def reply(kind: str, value: Any = None) -> None:
-        replies.write(pickle.dumps((kind, value, activity.seconds), pickle.HIGHEST_PROTOCOL))
-        replies.flush()
+        message = pickle.dumps((kind, value, activity.seconds), pickle.HIGHEST_PROTOCOL)
+        with replying:
+            write_message(reply_pipe, message)
 
     activity.listener = lambda: reply("beat")
-    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, calls), daemon=True).start()
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(request_pipe, requests), daemon=True).start()
     if "--engine" in sys.argv:
-        with suppress(ProbeError):  # the first call that needs it reports the failure
+        with suppress(Exception):  # the first call that needs it reports the failure
             llama()
-    hosted = None
+    server = _Server()
     while True:
-        mode, function, arguments, limit_s = calls.get()
-        if limit_s:
-            faulthandler.dump_traceback_later(limit_s + 1, exit=True)  # works even while C code holds the GIL
         try:
-            result = function(hosted, *arguments) if mode == "call" else function(*arguments)
-            if mode == "host":
-                hosted, result = result, None
-            reply("result", result)
-        except ProbeError as error:
-            reply("error", error)
+            request: Request = pickle.loads(requests.get())
+            if request.limit_s:
+                faulthandler.dump_traceback_later(request.limit_s + 1, exit=True)  # works while C code holds the GIL
+            reply("result", server.answer(request))
         except Exception as error:
-            reply("error", EngineError(f"The worker failed with {type(error).__name__}: {error}"))
+            reply(*_failure(error))
         faulthandler.cancel_dump_traceback_later()
 
 

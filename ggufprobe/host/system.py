@@ -15,7 +15,8 @@ import psutil
 
 CPUS = Path("/sys/devices/system/cpu")
 GPU_MAKERS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
-WINDOWS_ILLEGAL_INSTRUCTION = 0xC000001D
+WINDOWS_FIRST_FAULT = 0xC0000000
+WINDOWS_FAULTS = {0xC000001D: "SIGILL", 0xC0000005: "SIGSEGV", 0xC0000409: "SIGABRT"}  # by their names elsewhere
 
 
 class Resident(NamedTuple):
@@ -124,12 +125,24 @@ def major_faults() -> int | None:
     return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
 
 
-def forbid_core_dumps() -> None:
-    """An engine abort would otherwise write the whole model to disk."""
-    if sys.platform != "win32":
+def crash_quietly() -> None:
+    """An engine abort would otherwise write the whole model to disk, or on Windows wait behind a dialog."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+    else:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def interpreter() -> tuple[str, dict[str, str]]:
+    """The program and the variables that start this Python as one process, whose id is the child's own."""
+    if sys.platform == "win32" and sys.prefix != sys.base_prefix:
+        # There, a virtual environment's python.exe only launches the real one. multiprocessing skips it in this way.
+        return getattr(sys, "_base_executable", sys.executable), {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
 
 
 def child_options(shared: IO[bytes] | None) -> dict[str, Any]:
@@ -172,11 +185,21 @@ def library_names(stem: str) -> list[str]:
 
 def ending(returncode: int) -> str:
     """How a child ended: a signal's name, or its exit status."""
-    if returncode == WINDOWS_ILLEGAL_INSTRUCTION:
-        return "SIGILL"
+    if returncode >= WINDOWS_FIRST_FAULT:
+        return WINDOWS_FAULTS.get(returncode, f"exception 0x{returncode:X}")
     with suppress(ValueError):
         return signal.Signals(-returncode).name
     return f"exit status {returncode}"
+
+
+def native_fault(error: BaseException) -> str | None:
+    """The `ending` that an error stands for. On Windows, ctypes turns a crash of the called code into an OSError."""
+    if not isinstance(error, OSError):
+        return None
+    if str(error).startswith("exception: "):  # ctypes words the commonest faults itself, and gives them no code
+        return "SIGILL" if "instruction" in str(error) else "SIGSEGV"
+    code = (getattr(error, "winerror", None) or 0) % 2**32
+    return ending(code) if code >= WINDOWS_FIRST_FAULT else None
 
 
 def swapped_in_bytes() -> int:
