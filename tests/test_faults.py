@@ -16,6 +16,7 @@ from tiny_models import write_model
 import ggufprobe
 from ggufprobe import ResourceError, compare
 from ggufprobe.engine import worker
+from ggufprobe.engine.library import VERSION
 from ggufprobe.examples import chat
 from ggufprobe.running.stage import Stage
 
@@ -164,6 +165,14 @@ def test_a_broken_engine_says_how_to_mend_it_and_the_rest_works(tiny, tmp_path, 
         assert cause in message and "pip install" in message
     cli("inspect", tiny.F16, "--save", tmp_path / "r.json", env=broken)
     assert "llama" in cli("report", tmp_path / "r.json", env=broken).stdout
+
+
+def test_a_python_error_in_a_worker_shows_its_traceback_and_blames_no_file(tiny, tmp_path):
+    (tmp_path / "llama_cpp.py").write_text(f"__version__ = {VERSION!r}\ndef llama_log_set(*_): return 1 / 0")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([*COMMAND, "bench", tiny.F16], env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (70, "")
+    assert all(words in done.stderr for words in ["bug in ggufprobe", "in llama_log_set", "ZeroDivisionError"])
 
 
 @pytest.mark.parametrize(

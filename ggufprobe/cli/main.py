@@ -12,6 +12,7 @@ from ggufprobe import __version__
 from ggufprobe.base.errors import ProbeError
 
 COMMANDS = ["compare", "demo", "inspect", "list", "formats", "round", "fit", "bench", "machine", "report"]
+BUG_STATUS = 70  # Python's own, 1, would read as a failed check
 
 
 class Commands(click.Group):
@@ -54,4 +55,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    commands(prog_name="ggufprobe")
+    try:
+        commands(prog_name="ggufprobe")
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(BUG_STATUS)

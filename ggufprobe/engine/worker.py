@@ -170,7 +170,8 @@ class Worker:
     def _await_reply(self) -> tuple[str, Any]:
         watchdog = _Watchdog(self.process, self._limit_s)
         while True:
-            kind, value = "waiting", None
+            kind: str = "waiting"
+            value: Any = None
             with suppress(queue.Empty):
                 if (message := self._replies.get(timeout=POLL_S)) is None:
                     self._replies.put(None)  # for any later call
