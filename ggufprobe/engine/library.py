@@ -17,6 +17,7 @@ from ggufprobe.host import system
 VERSION = "0.3.38"
 REINSTALL = f"pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python=={VERSION}"
 ERROR_LEVEL = 4
+LIBRARIES = ("llama", "ggml", "ggml-base", "ggml-cpu", "ggml-rpc")
 
 _errors: deque[str] = deque(maxlen=16)
 _listeners: list[list[str]] = []
@@ -54,9 +55,7 @@ def llama() -> Any:
 @functools.cache
 def _libraries() -> list[ctypes.CDLL]:
     folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(llama().__file__).parent / "lib")
-    paths = (
-        folder / name for stem in ("llama", "ggml", "ggml-base", "ggml-cpu") for name in system.library_names(stem)
-    )
+    paths = (folder / name for stem in LIBRARIES for name in system.library_names(stem))
     return [ctypes.CDLL(str(path)) for path in paths if path.exists()]
 
 
