@@ -26,14 +26,28 @@ def quoted(text: str) -> str:
 
 def quoted_path(path: Path) -> str:
     """Leaves the home folder and the user's name for the shell to fill in, so that a record can be shared."""
+    text, expanding = _spellings(path)
+    return quoted(text) if expanding == _in_double_quotes(text) else f'"{expanding}"'
+
+
+def quoted_paths(paths: list[Path]) -> str:
+    """One word that holds the paths as a row of CSV."""
+    if len(paths) == 1 and "," not in str(paths[0]):
+        return quoted_path(paths[0])
+    mark = _escaped('"')
+    cells = (f"{mark}{_spellings(path)[1]}{mark}" if "," in str(path) else _spellings(path)[1] for path in paths)
+    return f'"{",".join(cells)}"'
+
+
+def _spellings(path: Path) -> tuple[str, str]:
+    """A path as plain text, and as it is written between double quotes."""
+    text = re.sub(r"^(?=[-~])", "./", path.as_posix())
     home = Path.home()
     homes = [each for each in (home, home.resolve()) if each.name and path.is_relative_to(each)]
-    parts = (path.relative_to(homes[0]) if homes else path).as_posix().split("/")
+    *folders, name = (path.relative_to(homes[0]).as_posix() if homes else text).split("/")
     user, call = _user()
-    if not homes and user not in parts[:-1]:
-        return quoted(re.sub(r"^(?=[-~])", "./", path.as_posix()))
-    folders = [call if part == user else _in_double_quotes(part) for part in parts[:-1]]
-    return '"' + "/".join([*(["$HOME"] if homes else []), *folders, _in_double_quotes(parts[-1])]) + '"'
+    parts = [*(call if folder == user else _in_double_quotes(folder) for folder in folders), _in_double_quotes(name)]
+    return text, "/".join(["$HOME", *parts] if homes else parts)
 
 
 def _user() -> tuple[str | None, str]:

@@ -1,7 +1,6 @@
 """What would fit: the largest context, the offload, and the smallest changes when a model does not."""
 
 import bisect
-import shlex
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from ggufprobe.base.errors import EngineError
 from ggufprobe.header.roles import role_of
 from ggufprobe.memory.sizer import CONTEXT_STEP, Sizer
 from ggufprobe.records.memory import Remedy
-from ggufprobe.records.settings import FLAGS, Settings
+from ggufprobe.records.settings import Settings
 
 LONGEST_SEARCH = 2**20  # even a dry run keeps about 100 bytes for each position
 
@@ -45,17 +44,6 @@ def best_offload(sizer: Sizer, settings: Settings) -> Settings:
         if fewest in counts:
             return replace(whole, cpu_moe=fewest)
     return replace(settings, gpu_layers=sizer.most_gpu_layers(settings))
-
-
-def server_flags(settings: Settings, has_gpu: bool) -> str:
-    """What to give llama-server to get these settings."""
-    plain = Settings()
-    always = {"context", "parallel", *(["gpu_layers"] if has_gpu else [])}
-    changed = {name for name in FLAGS if getattr(settings, name) != getattr(plain, name)} - {"threads", "gpu_layers"}
-    flags = [settings.flag(name) for name in FLAGS if name in always | changed and name != "override_tensor"]
-    if settings.override_tensor:
-        flags.append(f"-ot {shlex.quote(settings.override_tensor.replace(';', ','))}")
-    return " ".join(flags + ["--load-mode none"] * (not settings.mmap) + ["--no-repack"] * (not settings.repack))
 
 
 def setting_remedies(sizer: Sizer, settings: Settings, longest: int) -> Iterator[Remedy]:

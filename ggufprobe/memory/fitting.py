@@ -16,6 +16,7 @@ from ggufprobe.header.tensor_types import TYPES
 from ggufprobe.memory import advice
 from ggufprobe.memory.arithmetic import USUAL_FORMATS, bits_of
 from ggufprobe.memory.capacity import IMAGINED_GPU, Capacity
+from ggufprobe.memory.server_command import server_flags
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.memory.standin import write_retyped
 from ggufprobe.records.memory import Memory, Remedy
@@ -83,7 +84,7 @@ class Fitting:
         memory = entry.memory = sizer.describe(settings)
         memory.max_context = advice.max_context(sizer, settings)
         if memory.fits:
-            memory.server_flags = advice.server_flags(settings, bool(self._room.devices))
+            memory.server_flags = server_flags(sizer.file, settings, has_gpu=bool(self._room.devices))
         else:
             memory.remedies = list(advice.setting_remedies(sizer, settings, memory.max_context))
         entry.notes += _notes(sizer, settings)
