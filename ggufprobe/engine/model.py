@@ -1,37 +1,32 @@
 """A loaded model in this process. Measurements are written against it; a worker only hosts it."""
 
-import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggufprobe.base.errors import InputError
 from ggufprobe.engine import activity
 from ggufprobe.engine.library import llama, refusal
 from ggufprobe.engine.loading import open_context, open_model
 from ggufprobe.engine.threads import ThreadPool
+from ggufprobe.engine.vocabulary import Vocabulary
 from ggufprobe.records.settings import Settings
 
 Logits = NDArray[np.float32]
 
 
-class Model:
+class Model(Vocabulary):
     def __init__(self, path: Path, settings: Settings) -> None:
         self.settings = settings
         self.random = np.random.default_rng(0)  # for timing on tokens that differ each time, and alike in each file
-        self._engine = engine = llama()
         self._context: int | None = None
-        self._model: int | None = open_model(path, settings)
-        self._vocab = engine.llama_model_get_vocab(self._model)
-        self.vocabulary_size: int = engine.llama_vocab_n_tokens(self._vocab)
+        self._shape: object = None
+        super().__init__(open_model(path, settings))
+        engine = self._engine
         self.recurrent: bool = engine.llama_model_is_recurrent(self._model) or engine.llama_model_is_hybrid(self._model)
-        self.bos: int | None = (
-            engine.llama_vocab_bos(self._vocab) if engine.llama_vocab_get_add_bos(self._vocab) else None
-        )
         self._threads = ThreadPool(settings.threads or 1)
         self._batch = _Batch(settings.batch)
         try:
@@ -41,8 +36,12 @@ class Model:
             raise
 
     def open(self, context: int | None = None, sequences: int | None = None, **special: Any) -> None:
-        """Replaces the context with an empty one. By default it is the one that the settings describe."""
+        """Leaves an empty context of this shape. By default it is the one that the settings describe."""
+        if self._context and self._shape == (context, sequences, special):
+            self.clear()
+            return
         self.release()
+        self._shape = context, sequences, special
         settings = msgspec.structs.replace(
             self.settings, context=context or self.settings.context, parallel=sequences or self.settings.parallel
         )
@@ -62,58 +61,11 @@ class Model:
     def close(self) -> None:
         self.release()
         self._threads.close()
-        if self._model:
-            self._engine.llama_model_free(self._model)
-        self._model = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @staticmethod
-    def _live(handle: int | None) -> int:
-        if not handle:
-            raise InputError("This model is closed. Use it inside its `with` block.")
-        return handle
+        super().close()
 
     def rest(self) -> None:
         """Ends a turn: stops the idle threads from spinning."""
         self._threads.rest()
-
-    def tokenize(self, text: str, *, bos: bool = True, special: bool = False) -> list[int]:
-        """`bos` puts the start token first, once, if the vocabulary uses one. `special` reads control tokens."""
-        self._live(self._model)
-        raw = text.encode(errors="replace")
-        found = np.empty(0, np.int32)
-        count = -(len(raw) + 8)
-        while count < 0:  # a negative count is the room that is needed
-            found = np.empty(-count, np.int32)
-            pointer = found.ctypes.data_as(ctypes.POINTER(ctypes.c_int32))
-            with activity.step():
-                count = self._engine.llama_tokenize(self._vocab, raw, len(raw), pointer, len(found), False, special)
-        tokens: list[int] = found[:count].tolist()
-        return [self.bos, *tokens] if bos and self.bos is not None and tokens[:1] != [self.bos] else tokens
-
-    def text(self, tokens: Sequence[int]) -> str:
-        """Pieces are joined as bytes, since a token can be part of a character."""
-        self.check(tokens)
-        return b"".join(self._piece(token) for token in tokens).decode(errors="replace")
-
-    def check(self, tokens: Sequence[int]) -> None:
-        """The engine aborts the process on a token that it does not have."""
-        self._live(self._model)
-        if not all(0 <= token < self.vocabulary_size for token in tokens):
-            raise InputError(f"This model's tokens are the numbers from 0 to {self.vocabulary_size - 1}.")
-
-    def _piece(self, token: int, room: int = 64) -> bytes:
-        buffer = ctypes.create_string_buffer(room)
-        length: int = self._engine.llama_token_to_piece(self._vocab, int(token), buffer, room, 0, True)
-        return buffer.raw[:length] if length >= 0 else self._piece(token, -length)
-
-    def ends_text(self, token: int) -> bool:
-        return bool(self._engine.llama_vocab_is_eog(self._vocab, token))
 
     def cached_tokens(self) -> int | None:
         """The first sequence's length by the engine's own count; None for a model that keeps no state."""

@@ -8,7 +8,7 @@ from ggufprobe.engine.worker import Worker
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.record import Record
-from ggufprobe.running.stage import unused_gpu_note
+from ggufprobe.running.plan import unused_gpu_note
 from ggufprobe.speed.ceilings import Ceilings
 
 ROUNDS = 16
@@ -33,6 +33,7 @@ def machine(*, threads: options.Numbers = None, progress: Progress = silent) -> 
             progress(Step("Measuring read bandwidth", done / ROUNDS))
             for count in counts:
                 ceilings.measure(count)
-    if not facts.bandwidth:
+    record.machine = ceilings.with_readings(facts)
+    if not record.machine.bandwidth:
         record.notes.append("There is too little free memory to measure bandwidth. Close other programs.")
     return record

@@ -10,14 +10,14 @@ from ggufprobe.base.progress import Note, Progress, Step
 class Pace:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._start = time.monotonic()
+        self.start = time.monotonic()
         self._ahead_s: float | None = None
-        self._expected_s = self._taken_s = 1.0  # a prior, so that the first short piece of work does not rule
-        self._text, self._current_s, self._current_start = "", 0.0, self._start
+        self._expected_s = self._taken_s = 0.3  # a prior, so that the first short piece of work does not rule
+        self._text, self._current_s, self._current_start = "", 0.0, self.start
 
     @property
     def elapsed_s(self) -> float:
-        return time.monotonic() - self._start
+        return time.monotonic() - self.start
 
     @property
     def slowness(self) -> float:

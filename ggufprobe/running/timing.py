@@ -73,6 +73,7 @@ class Timing:
                 self._repeat(tests)
                 after_test()
             stage.record.notes += watch.warnings(threads, stage.machine)
+        stage.record.machine = self._ceilings.with_readings(stage.machine)
         if pools - set(self._ceilings.best):
             stage.record.notes.append("The bandwidth probe had no room or failed, so decode has no verdict.")
         stage.record.notes += filter(None, [noise.thread_warning(threads, stage.machine)])

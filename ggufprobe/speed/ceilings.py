@@ -5,6 +5,8 @@ from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from typing import Self
 
+from msgspec.structs import replace
+
 from ggufprobe.base import intervals
 from ggufprobe.base.errors import EngineError
 from ggufprobe.engine.kernels import DeviceProbe
@@ -56,12 +58,15 @@ class Ceilings:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Ends the probes, and writes what they found into the machine's facts."""
         self._stack.close()
-        machine = self._machine
+
+    def with_readings(self, machine: Machine) -> Machine:
+        """The machine's facts, with what the probes have found."""
         estimates = {key: intervals.median_of_series(readings) for key, readings in sorted(self._readings.items())}
-        machine.bandwidth = [Bandwidth(threads, each) for (pool, threads), each in estimates.items() if pool == RAM]
-        if machine.bandwidth:
-            machine.read_bytes_per_s = max((each.read_bytes_per_s for each in machine.bandwidth), key=lambda e: e.value)
-        for device in machine.engine.devices if machine.engine else []:
-            device.read_bytes_per_s = estimates.get((device.name, 0))
+        bandwidth = [Bandwidth(threads, each) for (pool, threads), each in estimates.items() if pool == RAM]
+        best = max((each.read_bytes_per_s for each in bandwidth), key=lambda each: each.value, default=None)
+        engine = machine.engine and replace(
+            machine.engine,
+            devices=[replace(each, read_bytes_per_s=estimates.get((each.name, 0))) for each in machine.engine.devices],
+        )
+        return replace(machine, bandwidth=bandwidth, read_bytes_per_s=best, engine=engine)
