@@ -26,6 +26,7 @@ def engine_flags(context_default: str) -> Callable[[Command], Command]:
     return stacked(
         listed("-c", "--context", "--ctx-size", "context", help=f"Context in tokens.  [default: {context_default}]"),
         listed("-t", "--threads", help="Threads.  [default: the usable physical cores]"),
+        listed("-tb", "--threads-batch", help="Threads for prompts.  [default: as -t]"),
         listed("-b", "--batch", "--batch-size", "batch", help="Logical batch.  [default: 2048]"),
         listed("-ub", "--ubatch", "--ubatch-size", "ubatch", help="Micro-batch.  [default: 512]"),
         listed(
@@ -33,6 +34,11 @@ def engine_flags(context_default: str) -> Callable[[Command], Command]:
         ),
         listed("-ncmoe", "--cpu-moe", "--n-cpu-moe", "cpu_moe", help="Layers whose experts stay in RAM."),
         listed("-ot", "--override-tensor", metavar="RULES", help="PATTERN=BUFFER rules, joined by ';'."),
+        listed("-rpc", "--rpc", metavar="HOST:PORT,...", help="Also use the devices that these servers lend."),
+        listed("-dev", "--device", "devices", metavar="NAMES", help="Devices to use: RPC0/CUDA0, or none."),
+        listed("-sm", "--split-mode", metavar="MODE", help="Across devices: none, layer, row or tensor."),
+        listed("-ts", "--tensor-split", metavar="SHARES", help="Each device's share: 3/1.  [default: what fits]"),
+        listed("--lora", metavar="FILE", help="LoRA adapters, all applied to every model."),
         listed("-ctk", "--cache-type-k", metavar="TYPE", help="Key cache type.  [default: f16]"),
         listed("-ctv", "--cache-type-v", metavar="TYPE", help="Value cache type.  [default: f16]"),
         listed("-fa", "--flash-attn", metavar="MODE", help="Flash attention: on, off or auto.  [default: auto]"),

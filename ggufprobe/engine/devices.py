@@ -4,17 +4,30 @@ import ctypes
 import re
 from typing import Any
 
-from ggufprobe.engine import ggml
+from ggufprobe.base.errors import InputError
+from ggufprobe.engine import ggml, rpc
+from ggufprobe.engine.flags import shares_of
 from ggufprobe.engine.library import VERSION, llama
 from ggufprobe.records.machine import Device, Engine
 from ggufprobe.records.memory import RAM
+from ggufprobe.records.settings import NO_DEVICES, Settings
 
 CPU, GPU, INTEGRATED_GPU = 0, 1, 2
 
 
-def describe_engine() -> Engine:
+def describe_engine(servers: str | None = None) -> Engine:
+    """`servers` is `Settings.rpc`."""
     features = re.findall(r"(\w+) = 1\b", llama().llama_print_system_info().decode())
-    return Engine(f"llama-cpp-python {VERSION}", features, [_describe(device) for device in _gpus()])
+    devices = [*rpc.lent_devices(servers), *local_gpus()]
+    return Engine(f"llama-cpp-python {VERSION}", features, [_describe(device) for device in devices])
+
+
+def name_of(device: int) -> str:
+    return str(ggml.backend_dev_name(device).decode())
+
+
+def _backend_of(device: int) -> str:
+    return str(ggml.backend_reg_name(ggml.backend_dev_backend_reg(device)).decode())
 
 
 def _gpus() -> list[int]:
@@ -22,18 +35,58 @@ def _gpus() -> list[int]:
     return [device for device in devices if ggml.backend_dev_type(device) in (GPU, INTEGRATED_GPU)]
 
 
+def local_gpus() -> list[int]:
+    return [device for device in _gpus() if _backend_of(device) != rpc.BACKEND]
+
+
 def _describe(device: int) -> Device:
-    free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    ggml.backend_dev_memory(device, free, total)
-    backend = ggml.backend_reg_name(ggml.backend_dev_backend_reg(device)).decode()
+    props, backend = ggml.device_props(device), _backend_of(device)
     return Device(
-        name=ggml.backend_dev_name(device).decode(),
-        description=ggml.backend_dev_description(device).decode(errors="replace"),
+        name=name_of(device),
+        description=props.description.decode(errors="replace"),
         backend=backend,
-        total_bytes=total.value or None,
-        free_bytes=free.value if total.value else None,
-        shares_ram=ggml.backend_dev_type(device) == INTEGRATED_GPU or backend in ("MTL", "Metal"),
+        total_bytes=props.total or None,
+        free_bytes=props.free if props.total else None,
+        shares_ram=props.type == INTEGRATED_GPU or backend in ("MTL", "Metal"),
     )
+
+
+def devices_for(settings: Settings) -> list[int]:
+    """The devices that get a share of the model, in the order of its layers."""
+    if settings.devices == NO_DEVICES:
+        return []
+    lent = rpc.lent_devices(settings.rpc)
+    if settings.devices:
+        chosen = [device_named(name, [*lent, *local_gpus()]) for name in settings.devices.split("/")]
+    else:
+        chosen = [*lent, *_usual_gpus()]
+    if settings.tensor_split and chosen and any(shares_of(settings.tensor_split)[len(chosen) :]):
+        raise InputError(
+            f"-ts {settings.tensor_split} has more shares than there are devices ({', '.join(map(name_of, chosen))})."
+        )
+    return chosen[:1] if settings.split_mode == "none" else chosen
+
+
+def device_names(settings: Settings) -> list[str]:
+    return [name_of(device) for device in devices_for(settings)]
+
+
+def device_named(name: str, devices: list[int]) -> int:
+    for device in devices:
+        if name_of(device).lower() == name.lower():
+            return device
+    known = ", ".join(map(name_of, devices))
+    raise InputError(f"-dev names {name!r}, and the engine has {f'only {known}' if known else 'no device'}.")
+
+
+def _usual_gpus() -> list[int]:
+    """As llama.cpp chooses: each card once, however many back ends see it, and an integrated one only if alone."""
+    cards: dict[object, int] = {}
+    for device in local_gpus():
+        if ggml.backend_dev_type(device) == GPU:
+            cards.setdefault(ggml.device_props(device).device_id or device, device)
+    integrated = [device for device in local_gpus() if ggml.backend_dev_type(device) == INTEGRATED_GPU]
+    return list(cards.values()) or [each for each in integrated if _backend_of(each) == _backend_of(integrated[0])]
 
 
 def device_function(device: int, name: str, result: Any, *arguments: Any) -> Any:
@@ -62,4 +115,4 @@ def pool_of(buffer_type: int) -> str:
     device = device_of(buffer_type)
     if ggml.backend_buft_is_host(buffer_type) or device not in _gpus():
         return RAM
-    return str(ggml.backend_dev_name(device).decode())
+    return name_of(device)

@@ -14,7 +14,7 @@ import psutil
 from ggufprobe.engine import ggml
 from ggufprobe.engine.devices import pool_of
 from ggufprobe.engine.library import captured_log, llama, symbol
-from ggufprobe.engine.loading import open_context, open_model
+from ggufprobe.engine.loading import MODEL_SETTINGS, open_context, open_model
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.settings import Settings
 
@@ -89,7 +89,7 @@ class DryRun:
         self._model, self._placement = 0, None
 
     def _place(self, settings: Settings) -> None:
-        placement = (settings.gpu_layers, settings.cpu_moe, settings.override_tensor, settings.repack)
+        placement = [getattr(settings, name) for name in MODEL_SETTINGS]
         if placement != self._placement:
             self.close()
             self._model, self._placement = open_model(self._path, settings, dry_run=True), placement

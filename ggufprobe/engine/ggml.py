@@ -27,6 +27,18 @@ class InitParams(ctypes.Structure):
     _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
 
 
+class DeviceProps(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("description", c_char_p),
+        ("free", c_size_t),
+        ("total", c_size_t),
+        ("type", c_int),
+        ("device_id", c_char_p),  # a PCI address, where there is one
+        ("caps", c_bool * 8),
+    )
+
+
 _P = c_void_p
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "backend_alloc_ctx_tensors": (_P, _P, _P),
@@ -46,14 +58,19 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "backend_dev_count": (c_size_t,),
     "backend_dev_description": (c_char_p, _P),
     "backend_dev_get": (_P, c_size_t),
+    "backend_dev_get_props": (None, _P, POINTER(DeviceProps)),
     "backend_dev_init": (_P, _P, c_char_p),
     "backend_dev_memory": (None, _P, POINTER(c_size_t), POINTER(c_size_t)),
     "backend_dev_name": (c_char_p, _P),
     "backend_dev_type": (c_int, _P),
     "backend_free": (None, _P),
     "backend_graph_compute": (c_int, _P, _P),
+    "backend_reg_by_name": (_P, c_char_p),
+    "backend_reg_dev_count": (c_size_t, _P),
+    "backend_reg_dev_get": (_P, _P, c_size_t),
     "backend_reg_get_proc_address": (_P, _P, c_char_p),
     "backend_reg_name": (c_char_p, _P),
+    "backend_register": (None, _P),
     "backend_supports_op": (c_bool, _P, _P),
     "backend_tensor_alloc": (c_int, _P, _P, _P),
     "backend_tensor_set": (None, _P, _P, c_size_t, c_size_t),
@@ -76,6 +93,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "swiglu_split": (_P, _P, _P, _P),
     "type_name": (c_char_p, c_int),
 }
+
+
+def device_props(device: int) -> DeviceProps:
+    """Asking opens the device: on CUDA, this process holds a context there from then on."""
+    props = DeviceProps()
+    __getattr__("backend_dev_get_props")(device, props)
+    return props
 
 
 def __getattr__(name: str) -> Any:

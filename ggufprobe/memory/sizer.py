@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ggufprobe.base.folders import writing
+from ggufprobe.engine.devices import device_names
 from ggufprobe.engine.dry_run import Allocation, Buffers, DryRun, Placed
 from ggufprobe.engine.flags import tensor_overrides
 from ggufprobe.engine.worker import Worker
@@ -18,7 +19,7 @@ from ggufprobe.header.roles import layer_of
 from ggufprobe.memory.capacity import IMAGINED_GPU, Capacity
 from ggufprobe.memory.standin import write_standin
 from ggufprobe.records.memory import RAM, Memory, Pool
-from ggufprobe.records.settings import Settings
+from ggufprobe.records.settings import NO_DEVICES, Settings
 
 CONTEXT_STEP = 256  # the engine rounds each sequence's context up to this
 LAZY_TABLE_BYTES = 4 * 2**30  # per-layer embedding tables above this are read from disk as they are needed
@@ -65,6 +66,12 @@ class Sizer:
 
     def margin(self, settings: Settings) -> int:
         return self.capacity.margin(self.needed(settings))
+
+    def devices(self, settings: Settings) -> list[str]:
+        """The names of those that get a share of the model, in the order of its layers."""
+        if IMAGINED_GPU in self.capacity.devices:
+            return [] if settings.devices == NO_DEVICES else [IMAGINED_GPU]
+        return self._worker.run(device_names, settings)
 
     def resolve(self, settings: Settings) -> Settings:
         """Fills in what was left open: `-c 0` is the trained context, and the GPU gets as many layers as fit."""

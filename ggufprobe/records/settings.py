@@ -1,8 +1,11 @@
 """The engine settings that an entry was measured under."""
 
+from pathlib import PurePath
 from typing import Literal
 
 import msgspec
+
+NO_DEVICES = "none"
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -21,13 +24,26 @@ class Settings(msgspec.Struct, frozen=True):
     mmap: bool = True
     repack: bool = True
     parallel: int = 1
+    threads_batch: int | None = None  # for prompts; by default as `threads`
+    rpc: str | None = None  # ADDRESS:PORT,... with no host name, so that a record can be shared
+    devices: str | None = None  # names joined by "/", or "none"; by default the engine chooses
+    split_mode: Literal["none", "layer", "row", "tensor"] = "layer"
+    tensor_split: str | None = None  # each device's share, joined by "/"
+    lora: tuple[str, ...] = ()  # the adapters' paths, with the home folder as "~"
 
     def flag(self, name: str) -> str:
         """One setting as llama.cpp's tools take it."""
         value = getattr(self, name)
         if isinstance(value, bool):
             return f"--{name}" if value else f"--no-{name}"
-        return f"{FLAGS[name]} {'none' if value is None else value}"
+        if isinstance(value, tuple):
+            value = ",".join(PurePath(path).name for path in value) or None
+        if value is None:
+            value = "auto" if name in ("devices", "tensor_split", "threads_batch") else "none"
+        return f"{FLAGS[name]} {value}"
+
+    def threads_for(self, phase: str) -> int | None:
+        return (self.threads_batch or self.threads) if phase == "prefill" else self.threads
 
 
 FLAGS = {
@@ -42,4 +58,10 @@ FLAGS = {
     "cache_type_v": "-ctv",
     "flash_attn": "-fa",
     "parallel": "--parallel",
+    "threads_batch": "-tb",
+    "rpc": "--rpc",
+    "devices": "-dev",
+    "split_mode": "-sm",
+    "tensor_split": "-ts",
+    "lora": "--lora",
 }

@@ -1,0 +1,71 @@
+"""The client's side of llama.cpp's RPC back end, which makes another machine's devices look like GPUs."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ggufprobe.base.errors import ResourceError
+from ggufprobe.engine import ggml
+from ggufprobe.engine.library import REINSTALL, captured_log, llama
+
+T = TypeVar("T")
+BACKEND = "RPC"
+ANSWER_S = 10.0
+
+
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    """One of the back end's own functions."""
+    llama()
+    if not (backend := ggml.backend_reg_by_name(BACKEND.encode())):
+        raise ResourceError(f"This build of the engine has no RPC. Set CMAKE_ARGS=-DGGML_RPC=ON, and run: {REINSTALL}")
+    address = ggml.backend_reg_get_proc_address(backend, f"ggml_backend_rpc_{name}".encode())
+    return ctypes.CFUNCTYPE(result, *arguments)(address)
+
+
+def lent_devices(servers: str | None) -> list[int]:
+    """The devices of `ADDRESS:PORT,...`. Each server is asked again, since the engine crashes on one that has gone."""
+    devices = []
+    for server in servers.split(",") if servers else []:
+        lent = _register(server)
+        if not _in_time(server, functools.partial(ggml.device_props, lent[0])).total:
+            raise _absent(server)
+        devices += lent
+    return devices
+
+
+@functools.cache
+def _register(server: str) -> list[int]:
+    add_server = function("add_server", ctypes.c_void_p, ctypes.c_char_p)
+    with captured_log() as log:
+        backend = _in_time(server, lambda: add_server(server.encode()))
+    if not backend and "handshake failed" in "".join(log):
+        raise ResourceError(
+            f"What answers at {server} is not an RPC server of this engine's version. Run `ggufprobe serve` there, "
+            "from the same release of ggufprobe. Behind an ssh tunnel, this also means that no server is running."
+        )
+    if not backend:
+        raise _absent(server)
+    ggml.backend_register(backend)
+    return [ggml.backend_reg_dev_get(backend, index) for index in range(ggml.backend_reg_dev_count(backend))]
+
+
+def _absent(server: str) -> ResourceError:
+    return ResourceError(
+        f"There is no RPC server at {server}. Start `ggufprobe serve` on that machine, and the ssh tunnel to it."
+    )
+
+
+def _in_time(server: str, ask: Callable[[], T]) -> T:
+    """The engine itself would wait for ever."""
+    answers: list[T] = []
+    thread = threading.Thread(target=lambda: answers.append(ask()), daemon=True)
+    thread.start()
+    thread.join(ANSWER_S)
+    if not answers:
+        raise ResourceError(
+            f"The RPC server at {server} did not answer in {ANSWER_S:g} s. It takes one client at a time: end the "
+            "other program that is using it, or check the address."
+        )
+    return answers[0]
