@@ -19,7 +19,7 @@ def describe_engine(servers: str | None = None) -> Engine:
     """`servers` is `Settings.rpc`."""
     features = re.findall(r"(\w+) = 1\b", llama().llama_print_system_info().decode())
     devices = [*rpc.lent_devices(servers), *local_gpus()]
-    return Engine(f"llama-cpp-python {VERSION}", features, [_describe(device) for device in devices])
+    return Engine(f"llama-cpp-python {VERSION}", features, [describe_device(device) for device in devices])
 
 
 def name_of(device: int) -> str:
@@ -39,7 +39,7 @@ def local_gpus() -> list[int]:
     return [device for device in _gpus() if _backend_of(device) != rpc.BACKEND]
 
 
-def _describe(device: int) -> Device:
+def describe_device(device: int) -> Device:
     props, backend = ggml.device_props(device), _backend_of(device)
     return Device(
         name=name_of(device),
@@ -59,7 +59,7 @@ def devices_for(settings: Settings) -> list[int]:
     if settings.devices:
         chosen = [device_named(name, [*lent, *local_gpus()]) for name in settings.devices.split("/")]
     else:
-        chosen = [*lent, *_usual_gpus()]
+        chosen = [*lent, *usual_gpus()]
     if settings.tensor_split and chosen and any(shares_of(settings.tensor_split)[len(chosen) :]):
         raise InputError(
             f"-ts {settings.tensor_split} has more shares than there are devices ({', '.join(map(name_of, chosen))})."
@@ -79,7 +79,7 @@ def device_named(name: str, devices: list[int]) -> int:
     raise InputError(f"-dev names {name!r}, and the engine has {f'only {known}' if known else 'no device'}.")
 
 
-def _usual_gpus() -> list[int]:
+def usual_gpus() -> list[int]:
     """As llama.cpp chooses: each card once, however many back ends see it, and an integrated one only if alone."""
     cards: dict[object, int] = {}
     for device in local_gpus():

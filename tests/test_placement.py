@@ -1,0 +1,133 @@
+from contextlib import contextmanager
+
+import pytest
+from servers import serving
+from tiny_models import write_model
+
+from ggufprobe import InputError
+from ggufprobe.base.errors import EngineError
+from ggufprobe.engine.devices import describe_engine
+from ggufprobe.engine.flags import combinations
+from ggufprobe.engine.model import Model
+from ggufprobe.engine.worker import Worker
+from ggufprobe.header.model_file import read_model
+from ggufprobe.header.source import LocalFile
+from ggufprobe.host.facts import describe_machine
+from ggufprobe.memory.capacity import capacity_of
+from ggufprobe.memory.placement import even_counts, place, step_down
+from ggufprobe.memory.sizer import Sizer
+from ggufprobe.records.settings import Settings
+
+LAYERS = 12
+SMALL = {"context": 256, "ubatch": 32, "threads": 1}
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("dense") / "dense.gguf", layers=LAYERS)  # 9.8 MB
+
+
+@pytest.fixture(scope="module")
+def mixture(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("mixture") / "mixture.gguf", layers=4, experts=8)  # 14.5 MB
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving("8MB") as process:
+        yield process.address
+
+
+@pytest.fixture(scope="module")
+def second_server():
+    with serving("12MB") as process:
+        yield process.address
+
+
+@contextmanager
+def sizing(path, rpc):
+    machine = describe_machine()
+    with Worker() as worker:
+        machine.engine = worker.run(describe_engine, rpc)
+        yield Sizer(worker, read_model(LocalFile(path)), path, capacity_of(machine))
+
+
+def loads(path, settings):
+    with Worker() as worker:
+        try:
+            worker.host(Model, path, settings)
+        except EngineError:
+            return False
+    return True
+
+
+def test_a_dense_model_gets_the_layers_that_fit_and_loads(dense, server):
+    with sizing(dense, server) as sizer:
+        placed = place(sizer, Settings(**SMALL, rpc=server, devices="RPC0"))
+        whole = place(sizer, Settings(**SMALL, rpc=server, devices="RPC0", gpu_layers=999))
+        one_more = place(sizer, Settings(**SMALL, rpc=server, devices="RPC0", gpu_layers=placed.gpu_layers + 1))
+        assert sizer.margin(placed) >= 0 > sizer.margin(one_more)
+    assert 0 < placed.gpu_layers < whole.gpu_layers == LAYERS + 1
+    assert loads(dense, placed)
+    assert not loads(dense, whole)
+
+
+def test_a_mixture_leaves_experts_in_ram_before_layers(mixture, server):
+    with sizing(mixture, server) as sizer:
+        placed = place(sizer, Settings(**SMALL, rpc=server, devices="RPC0"))
+        fixed = place(sizer, Settings(**SMALL, rpc=server, devices="RPC0", cpu_moe=1))
+    assert (placed.gpu_layers, placed.cpu_moe) == (5, 3)
+    assert (fixed.gpu_layers, fixed.cpu_moe) == (2, 1)
+    assert loads(mixture, placed)
+
+
+@pytest.mark.parametrize("model", ["dense", "mixture"])
+def test_a_model_larger_than_either_device_is_split_across_both(model, server, second_server, request):
+    path, both = request.getfixturevalue(model), f"{server},{second_server}"
+    with sizing(path, both) as sizer:
+        placed = place(sizer, Settings(**SMALL, rpc=both, devices="RPC0/RPC1"))
+        needed = sizer.needed(placed)
+        assert sizer.margin(placed) >= 0
+    assert placed.gpu_layers == sizer.layers + 1 == sum(map(int, placed.tensor_split.split("/")))
+    assert 0 < needed["RPC0"] < needed["RPC1"]
+    assert loads(path, placed)
+
+
+def test_each_step_down_asks_less_of_the_device_until_it_is_not_used(mixture, server):
+    with sizing(mixture, server) as sizer:
+        settings, asked_of_it = place(sizer, Settings(**SMALL, rpc=server, devices="RPC0", gpu_layers=999)), []
+        while settings:
+            asked_of_it.append(sizer.needed(settings).get("RPC0", 0))
+            last, settings = settings, step_down(sizer, settings)
+    assert len(asked_of_it) > 4
+    assert asked_of_it == sorted(asked_of_it, reverse=True)
+    assert last.devices == "none"
+
+
+def test_layers_of_unequal_size_are_shared_by_bytes():
+    assert even_counts([1, 1, 1, 1, 4, 4], [6, 6]) == [4, 2]
+    assert even_counts([1] * 8, [10, 30]) == [2, 6]
+
+
+def test_device_flags_as_llama_bench_and_llama_server_take_them():
+    tried = combinations({"rpc": "localhost:1, 127.0.0.1:2", "devices": "RPC0/RPC1,none", "tensor_split": "3,1"})
+    assert {(each.rpc, each.tensor_split) for each in tried} == {("127.0.0.1:1,127.0.0.1:2", "3/1")}
+    assert [each.devices for each in tried] == ["RPC0/RPC1", "none"]
+    assert [each.tensor_split for each in combinations({"tensor_split": "3;1,0.5/.5"})] == ["3/1", "0.5/.5"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ({"rpc": "127.0.0.1"}, "--rpc"),
+        ({"rpc": "127.0.0.1:70000"}, "--rpc"),
+        ({"tensor_split": "0/0"}, "-ts"),
+        ({"tensor_split": "1/nan"}, "-ts"),
+        ({"devices": "RPC0/RPC0"}, "-dev"),
+        ({"split_mode": "all"}, "-sm"),
+        ({"lora": "absent.gguf"}, "--lora"),
+    ],
+)
+def test_bad_device_flags(flags, named):
+    with pytest.raises(InputError, match=named):
+        combinations(flags)
