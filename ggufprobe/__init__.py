@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ggufprobe.jobs.machine import machine as machine
     from ggufprobe.jobs.report import report as report
     from ggufprobe.jobs.round import round_values as round_values
+    from ggufprobe.jobs.serve import serve as serve
     from ggufprobe.records.record import Record as Record
     from ggufprobe.records.store import read_record as read_record
     from ggufprobe.render.charts import chart_svg as chart_svg
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 else:
     _EXPORTS = {
         "base.errors": ["EngineError", "InputError", "Interrupted", "ProbeError", "ResourceError"],
-        **{f"jobs.{name}": [name] for name in ("bench", "demo", "fit", "formats", "inspect", "machine")},
+        **{f"jobs.{name}": [name] for name in ("bench", "demo", "fit", "formats", "inspect", "machine", "serve")},
         "jobs.compare.command": ["compare"],
         "jobs.list": ["list_models"],
         "jobs.report": ["report"],

@@ -19,7 +19,13 @@ QUICK = {"prompt": 0, "generate": 8, "repetitions": 1}
 
 @pytest.mark.parametrize(
     ("text", "values"),
-    [("1,2,4", [1, 2, 4]), ("1-3", [1, 2, 3]), ("0-4096+2048", [0, 2048, 4096]), (["1-8*2", 3], [1, 2, 4, 8, 3])],
+    [
+        ("1,2,4", [1, 2, 4]),
+        ("1-3", [1, 2, 3]),
+        ("0-4096+2048", [0, 2048, 4096]),
+        (["1-8*2", 3], [1, 2, 4, 8, 3]),
+        ("1k-4K*2", [1024, 2048, 4096]),
+    ],
 )
 def test_lists_and_ranges(text, values):
     assert options.numbers(text, "-t", 0, 5000) == values

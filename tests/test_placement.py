@@ -105,7 +105,7 @@ def test_each_step_down_asks_less_of_the_device_until_it_is_not_used(mixture, se
 
 
 def test_layers_of_unequal_size_are_shared_by_bytes():
-    assert even_counts([1, 1, 1, 1, 4, 4], [6, 6]) == [4, 2]
+    assert even_counts([1, 1, 1, 1, 4, 4], [5, 9]) == [4, 2]
     assert even_counts([1] * 8, [10, 30]) == [2, 6]
 
 

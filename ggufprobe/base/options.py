@@ -8,6 +8,7 @@ from ggufprobe.base.errors import InputError
 MAX_TOKENS = 2**24
 MAX_COMBINATIONS = 1000
 SWITCH = {"on": "on", "1": "on", "true": "on", "off": "off", "0": "off", "false": "off"}
+_COUNT = r"\d{1,12}[km]?"
 
 Numbers = int | str | Sequence[int | str] | None
 Words = str | Sequence[str] | None
@@ -24,15 +25,15 @@ def words(value: object) -> list[str]:
 
 
 def numbers(value: object, flag: str, least: int, most: int) -> list[int]:
-    """llama-bench's lists and ranges: `1,2,4`, `1-8`, `0-4096+1024`, `1-16*2`."""
+    """llama-bench's lists and ranges: `1,2,4`, `1-8`, `0-4096+1024`, `1-16*2`. `32k` is 32,768, and `1m` is 1024k."""
     found: list[int] = []
     for word in words(value):
-        match = re.fullmatch(r"(-?\d{1,12})(?:-(\d{1,12})(?:([+*])(\d{1,12}))?)?", word)
+        match = re.fullmatch(rf"(-?{_COUNT})(?:-({_COUNT})(?:([+*])({_COUNT}))?)?", word.lower())
         if not match:
             raise InputError(
-                f"{flag} takes whole numbers, lists or ranges such as 1,2,4 or 1-8 or 1-16*2, not {word!r}."
+                f"{flag} takes whole numbers, lists or ranges such as 32k or 1,2,4 or 1-8 or 1-16*2, not {word!r}."
             )
-        number, last, step = int(match[1]), int(match[2] or match[1]), int(match[4] or 1)
+        number, last, step = map(_count, [match[1], match[2] or match[1], match[4] or "1"])
         if not least <= number <= last <= most:
             raise InputError(f"{flag} must be from {least:,} to {most:,}, with a range running upward, not {word}.")
         while number <= last:
@@ -41,6 +42,10 @@ def numbers(value: object, flag: str, least: int, most: int) -> list[int]:
             if number <= found[-1] or len(found) > MAX_COMBINATIONS:
                 raise InputError(f"{flag} {word} must end within {MAX_COMBINATIONS:,} values. Use a larger step.")
     return list(dict.fromkeys(found))
+
+
+def _count(text: str) -> int:
+    return int(text.rstrip("km")) * {"k": 2**10, "m": 2**20}.get(text[-1], 1)
 
 
 def choices(value: object, flag: str, allowed: Sequence[str] | dict[str, str]) -> list[str]:

@@ -11,7 +11,7 @@ import click
 from ggufprobe import __version__
 from ggufprobe.base.errors import ProbeError
 
-COMMANDS = ["compare", "demo", "inspect", "list", "formats", "round", "fit", "bench", "machine", "report"]
+COMMANDS = ["compare", "demo", "inspect", "list", "formats", "round", "fit", "bench", "machine", "serve", "report"]
 BUG_STATUS = 70  # Python's own, 1, would read as a failed check
 
 

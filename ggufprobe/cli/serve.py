@@ -17,9 +17,12 @@ def command(**options: Any) -> None:
 
     \b
     Example:
-      ggufprobe serve --port 50052                      (on the lender)
-      ssh -N -L 50052:127.0.0.1:50052 LENDER            (here)
-      ggufprobe bench model.gguf --rpc 127.0.0.1:50052  (here)
+      ggufprobe serve --port 50052 --memory 8GB
+
+    \b
+    Then, on the other machine:
+      ssh -N -L 50052:127.0.0.1:50052 LENDER
+    and add --rpc 127.0.0.1:50052 to fit, bench or compare.
     """
     from ggufprobe.base.progress import Note
     from ggufprobe.jobs.serve import serve

@@ -43,18 +43,40 @@ def loadable(file: ModelFile) -> Iterator[Path]:
 
 
 class Sizer:
-    def __init__(self, worker: Worker, file: ModelFile, path: Path, capacity: Capacity) -> None:
+    def __init__(
+        self,
+        worker: Worker,
+        file: ModelFile,
+        path: Path,
+        capacity: Capacity,
+        *,
+        projector_bytes: int = 0,
+        process_bytes: int | None = None,
+    ) -> None:
+        """A projector sits on the first device. `process_bytes` is for a `path` that stands in with no vocabulary."""
         self.file, self.capacity, self._worker = file, capacity, worker
         self.layers: int = file.count("block_count") or 0
+        self._projector_bytes, self._process_bytes = projector_bytes, process_bytes
         self._known: dict[Settings, Allocation] = {}
         worker.host(DryRun, path)
 
     def allocate(self, settings: Settings) -> Allocation:
         if IMAGINED_GPU in self.capacity.devices and settings.gpu_layers:
             on_cpu = replace(settings, gpu_layers=0, cpu_moe=0, override_tensor=None)
-            return self._offloaded(self.allocate(on_cpu), settings)
+            allocation = self._offloaded(self._dry_run(on_cpu), settings)
+        else:
+            allocation = self._dry_run(settings)
+        if not self._projector_bytes:
+            return allocation
+        pool = next(iter(self.devices(settings)), RAM)
+        held = allocation.pools.get(pool, Buffers())
+        with_projector = held._replace(weights=held.weights + self._projector_bytes)
+        return allocation._replace(pools={**allocation.pools, pool: with_projector})
+
+    def _dry_run(self, settings: Settings) -> Allocation:
         if settings not in self._known:
-            self._known[settings] = self._worker.call(DryRun.allocate, settings)
+            allocation = self._worker.call(DryRun.allocate, settings)
+            self._known[settings] = allocation._replace(process_bytes=self._process_bytes or allocation.process_bytes)
         return self._known[settings]
 
     def needed(self, settings: Settings) -> dict[str, int]:

@@ -16,6 +16,7 @@ from ggufprobe.engine.dry_run import DryRun
 from ggufprobe.header.facts import describe
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.memory.capacity import Capacity, capacity_of
+from ggufprobe.memory.placement import place
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.machine import Engine, Machine
@@ -97,7 +98,9 @@ def make_plan(
     roomy = len(asked) <= MOST_TOGETHER and 2 * len(asked) * IDLE_WORKER_BYTES < (machine.available_bytes or 0)
     for each in asked if roomy else []:
         workers.of(each.name)  # they start side by side
-    machine = msgspec.structs.replace(machine, engine=workers.of(asked[0].name).run(describe_engine))
+    machine = msgspec.structs.replace(
+        machine, engine=workers.of(asked[0].name).run(describe_engine, asked[0].settings.rpc)
+    )
     assert machine.engine
     engine, capacity = machine.engine, capacity_of(machine)
 
@@ -132,7 +135,7 @@ def _size(asked: Asked, workers: Workers, engine: Engine, capacity: Capacity, de
     try:
         worker = workers.of(name)
         sizer = Sizer(worker, file, file.paths[0], capacity)
-        settings = sizer.resolve(asked.settings)
+        settings = place(sizer, asked.settings)
         needed = sizer.needed(settings)
         placed = PlacedModel(
             name=name,
