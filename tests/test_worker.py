@@ -27,21 +27,15 @@ def test_the_watched_process_is_the_one_that_works_and_has_this_environment(work
     assert worker.run(eval, "__import__('sys').prefix") == sys.prefix
 
 
-def test_a_stream_runs_as_a_local_generator_would(worker):
-    assert list(worker.stream(worker_calls.count, up_to=3)) == [None, 1, 2]
-    worker.call(list.clear)
-    for number in worker.stream(worker_calls.count, 10**9):
-        assert worker.call(len) == (number or 0) + 1
-        if number == 2:
-            break
-    assert worker.call(list.copy) == [0, 1, 2, "closed"]
+def test_calls_act_on_the_hosted_object_with_their_keywords(worker):
+    worker.call(list.extend, [1, 3, 2])
+    worker.call(list.sort, reverse=True)
+    assert worker.call(list.copy) == [3, 2, 1]
 
 
 def test_a_python_error_is_a_bug_with_its_traceback(worker):
-    seen = []
-    with pytest.raises(WorkerBug, match=r"(?s)worker_calls.py.*in count.*KeyError: 'no such part'") as raised:
-        seen.extend(worker.stream(worker_calls.count, 5, fail_at=2))
-    assert seen == [None, 1]
+    with pytest.raises(WorkerBug, match=r"(?s)worker_calls.py.*in throw.*KeyError: 'no such part'") as raised:
+        worker.run(worker_calls.throw, KeyError("no such part"))
     assert not isinstance(raised.value, ProbeError)
     with pytest.raises(WorkerBug, match="lambda"):
         worker.run(worker_calls.unpicklable)

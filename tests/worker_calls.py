@@ -1,17 +1,6 @@
 """Functions for the tests to run in a worker, which imports them by name."""
 
 
-def count(log, up_to, fail_at=None):
-    try:
-        for number in range(up_to):
-            log.append(number)
-            if number == fail_at:
-                raise KeyError("no such part")
-            yield number or None
-    finally:
-        log.append("closed")
-
-
 def throw(error):
     raise error
 

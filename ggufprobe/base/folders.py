@@ -32,7 +32,8 @@ def writing(target: Path, remedy: str) -> Iterator[None]:
 @contextmanager
 def atomically(target: Path, remedy: str = "Free some space, or choose another place.") -> Iterator[Path]:
     """Yields a path to write, which takes the place of `target` only if the block ends well."""
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    # In ASCII, since on Windows the engine's quantizer can write to no other name.
+    partial = target.with_name(f".{target.name.encode('ascii', 'ignore').decode()}.{os.urandom(4).hex()}.partial")
     try:
         with writing(target, remedy):
             yield partial

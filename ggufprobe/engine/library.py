@@ -15,7 +15,10 @@ from ggufprobe.engine import activity
 from ggufprobe.host import system
 
 VERSION = "0.3.38"
-REINSTALL = f"pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python=={VERSION}"
+REINSTALL = (
+    f"pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python=={VERSION} "
+    "--config-settings cmake.define.GGML_RPC=ON"
+)
 ERROR_LEVEL = 4
 LIBRARIES = ("llama", "ggml", "ggml-base", "ggml-cpu", "ggml-rpc")
 

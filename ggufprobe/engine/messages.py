@@ -7,12 +7,10 @@ from typing import IO, Any, Literal, NamedTuple
 
 
 class Request(NamedTuple):
-    mode: Literal["run", "host", "call", "open", "next"]
-    function: Callable[..., Any] | None = None
-    arguments: tuple[Any, ...] = ()
-    keywords: dict[str, Any] = {}
-    stream: int = 0  # the generator to open, or to take the next item of
-    left_streams: tuple[int, ...] = ()  # those that the parent has done with
+    mode: Literal["run", "host", "call"]
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
     limit_s: float | None = None
 
 

@@ -1,6 +1,5 @@
 """The parent's end of a worker process. An abort or a hang there is an `EngineError` here."""
 
-import itertools
 import os
 import pickle
 import queue
@@ -9,7 +8,7 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
@@ -68,8 +67,6 @@ class Worker:
         self.watch: Callable[[], None] = lambda: None  # called while a call is awaited, and when it ends
         self._limit_s = limit_s
         self._closed = False
-        self._stream_numbers = itertools.count()
-        self._left_streams: deque[int] = deque()
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._last_words: deque[bytes] = deque(maxlen=20)
@@ -97,22 +94,6 @@ class Worker:
         """Calls `function(hosted, *arguments)`."""
         result: T = self._ask(Request("call", function, arguments, keywords))
         return result
-
-    def stream(
-        self, function: Callable[Concatenate[Any, P], Iterator[T]], *arguments: P.args, **keywords: P.kwargs
-    ) -> Iterator[T]:
-        """What the generator `function(hosted, *arguments)` yields.
-
-        Like a local generator, it runs only while its next item is awaited, and other calls may come between two
-        items. One that is left early is closed before the worker's next call.
-        """
-        number = next(self._stream_numbers)
-        try:
-            self._ask(Request("open", function, arguments, keywords, stream=number))
-            while items := self._ask(Request("next", stream=number)):
-                yield items.pop()
-        finally:
-            self._left_streams.append(number)  # no call here: the garbage collector may be the one that got here
 
     @property
     def ended(self) -> bool:
@@ -153,8 +134,7 @@ class Worker:
             self._last_words.extend(pipe)
 
     def _ask(self, request: Request) -> Any:
-        left = tuple(self._left_streams.popleft() for _ in range(len(self._left_streams)))
-        message = pickle.dumps(request._replace(limit_s=self._limit_s, left_streams=left), pickle.HIGHEST_PROTOCOL)
+        message = pickle.dumps(request._replace(limit_s=self._limit_s), pickle.HIGHEST_PROTOCOL)
         try:
             self._requests.put(message)
             kind, value = self._await_reply()

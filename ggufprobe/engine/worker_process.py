@@ -2,14 +2,12 @@
 
 import errno
 import faulthandler
-import itertools
 import os
 import pickle
 import queue
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
@@ -18,30 +16,6 @@ from ggufprobe.engine import activity
 from ggufprobe.engine.library import llama
 from ggufprobe.engine.messages import Request, read_messages, write_message
 from ggufprobe.host import system
-
-
-class _Server:
-    """Holds what lasts from one request to the next."""
-
-    def __init__(self) -> None:
-        self._hosted: object = None
-        self._streams: dict[int, Iterator[Any]] = {}
-
-    def answer(self, request: Request) -> Any:
-        for number in request.left_streams:
-            self._streams.pop(number, None)  # dropping a generator closes it
-        if request.mode == "next":
-            return list(itertools.islice(self._streams[request.stream], 1))
-        assert request.function
-        hosted = [self._hosted] if request.mode in ("call", "open") else []
-        result = request.function(*hosted, *request.arguments, **request.keywords)
-        if request.mode == "host":
-            self._hosted = result
-        elif request.mode == "open":
-            self._streams[request.stream] = iter(result)
-        else:
-            return result
-        return None
 
 
 def _failure(error: Exception) -> tuple[str, Any]:
@@ -92,13 +66,17 @@ def main() -> None:
     if "--engine" in sys.argv:
         with suppress(Exception):  # the first call that needs it reports the failure
             llama()
-    server = _Server()
+    hosted = None
     while True:
         try:
             request: Request = pickle.loads(requests.get())
             if request.limit_s:
                 faulthandler.dump_traceback_later(request.limit_s + 1, exit=True)  # works while C code holds the GIL
-            reply("result", server.answer(request))
+            arguments = (hosted, *request.arguments) if request.mode == "call" else request.arguments
+            result = request.function(*arguments, **request.keywords)
+            if request.mode == "host":
+                hosted, result = result, None
+            reply("result", result)
         except Exception as error:
             reply(*_failure(error))
         faulthandler.cancel_dump_traceback_later()

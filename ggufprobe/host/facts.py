@@ -6,6 +6,7 @@ import platform
 import psutil
 
 from ggufprobe.host import cgroups, system
+from ggufprobe.host.gpus import gpu_vendors
 from ggufprobe.records.machine import Machine
 
 
@@ -18,7 +19,7 @@ def usable_cores() -> int:
 
 def available_bytes() -> int:
     """Memory that can be taken now without swapping. Cache that can be reclaimed counts as free."""
-    return min(psutil.virtual_memory().available, *(limit.free_bytes for limit in cgroups.memory_limits()), 2**62)
+    return min([system.available_bytes(), *(limit.free_bytes for limit in cgroups.memory_limits())])
 
 
 def describe_machine() -> Machine:
@@ -36,5 +37,5 @@ def describe_machine() -> Machine:
         memory_bytes=memory,
         memory_limit_bytes=min(limits, default=None),
         available_bytes=available_bytes(),
-        gpus=system.gpu_vendors(),
+        gpus=gpu_vendors(),
     )

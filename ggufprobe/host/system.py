@@ -14,7 +14,6 @@ from typing import IO, Any, NamedTuple
 import psutil
 
 CPUS = Path("/sys/devices/system/cpu")
-GPU_MAKERS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 WINDOWS_FIRST_FAULT = 0xC0000000
 WINDOWS_FAULTS = {0xC000001D: "SIGILL", 0xC0000005: "SIGSEGV", 0xC0000409: "SIGABRT"}  # by their names elsewhere
 
@@ -51,6 +50,12 @@ def _cpu_list(path: Path) -> set[int]:
 def processor_name() -> str | None:
     if sys.platform == "darwin":
         return _sysctl("machdep.cpu.brand_string").rstrip(b"\0").decode() or None
+    if sys.platform == "win32":
+        import winreg
+
+        key = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as processor:
+            return str(winreg.QueryValueEx(processor, "ProcessorNameString")[0]).strip()
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         for line in lines:
             if line.startswith("model name"):
@@ -78,18 +83,14 @@ def cache_sizes() -> dict[str, int]:
     return dict(totals)
 
 
-def gpu_vendors() -> list[str]:
+def available_bytes() -> int:
+    """Memory that the system would give a model."""
+    memory = psutil.virtual_memory()
     if sys.platform == "darwin":
-        return ["Apple"] if platform.machine() == "arm64" else []
-    if sys.platform == "win32":
-        drivers = {"nvcuda.dll": "NVIDIA", "atiadlxx.dll": "AMD"}
-        folder = Path(os.environ.get("SYSTEMROOT", "C:/Windows")) / "System32"
-        return [maker for name, maker in drivers.items() if (folder / name).exists()]
-    makers = {"NVIDIA"} if Path("/dev/nvidiactl").exists() else set()
-    for vendor in Path("/sys/class/drm").glob("renderD*/device/vendor"):
-        with suppress(OSError, KeyError):
-            makers.add(GPU_MAKERS[vendor.read_text().strip()])
-    return sorted(makers)
+        # psutil counts only free and inactive pages there, but macOS also drops or compresses active ones. llama.cpp
+        # takes all of the RAM as free. Wired pages are the part that cannot be had.
+        return memory.total - memory.wired
+    return memory.available
 
 
 def _sysctl(name: str) -> bytes:
@@ -109,11 +110,13 @@ def resident(process: psutil.Process) -> Resident:
 
 def peak_resident_bytes(process: psutil.Process) -> int | None:
     """The kernel's own high-water mark, which no sampling can miss. `ru_maxrss` would be inherited from the parent."""
+    if sys.platform == "win32":
+        return process.memory_info().peak_wset
     with suppress(OSError):
         for line in Path(f"/proc/{process.pid}/status").read_text(errors="replace").splitlines():
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) * 1024
-    return getattr(process.memory_info(), "peak_wset", None)
+    return None
 
 
 def major_faults() -> int | None:
@@ -175,6 +178,20 @@ def extend_sparse(file: IO[bytes], length: int) -> None:
         file.write(b"\0")
     else:
         file.truncate(length)
+
+
+def takes_colour(stream: IO[str]) -> bool:
+    """Whether a stream is a terminal that obeys escape codes. Windows' own console must be asked to."""
+    if not stream.isatty():
+        return False
+    if sys.platform == "win32":
+        import msvcrt
+
+        console, mode = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno())), ctypes.c_ulong()
+        kernel, escape_codes = ctypes.windll.kernel32, 0x4  # ENABLE_VIRTUAL_TERMINAL_PROCESSING
+        is_console = kernel.GetConsoleMode(console, ctypes.byref(mode))  # NUL passes for a terminal too
+        return bool(is_console and kernel.SetConsoleMode(console, mode.value | escape_codes))
+    return True
 
 
 def library_names(stem: str) -> list[str]:
