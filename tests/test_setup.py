@@ -152,4 +152,6 @@ def test_a_slow_step_shows_how_far_it_is_and_a_failed_one_its_first_error(tmp_pa
 
 def test_the_installer_needs_only_the_standard_library():
     path = os.pathsep.join([str(ROOT / "scripts"), str(ROOT)])
-    subprocess.run([sys.executable, "-S", "-c", "import installer.__main__"], env={**os.environ, "PYTHONPATH": path}, check=True)
+    subprocess.run(
+        [sys.executable, "-S", "-c", "import installer.__main__"], env={**os.environ, "PYTHONPATH": path}, check=True
+    )
