@@ -1,6 +1,7 @@
 """Text that the user supplies: the text for KL divergence, and raw prompts."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,21 @@ MAX_BYTES = 64_000_000
 MAX_PROMPTS = 10_000
 
 _ENCODING_REMEDY = 'Save it as UTF-8 text (in Excel: Save As, "CSV UTF-8").'
+_EXPORT = 'Save it from the spreadsheet as "CSV UTF-8".'
+_CONVERT = 'Convert it with pandas: read_{}(FILE).to_json("examples.jsonl", orient="records", lines=True)'
+# By their first bytes: what each is, and how to get text out of it.
+_OTHER_FORMATS = (
+    (rb"PAR1[\0-\x1f]|PAR1.*PAR1\Z", "a Parquet file", _CONVERT.format("parquet")),
+    (rb"ARROW1\0", "an Arrow file", _CONVERT.format("feather")),
+    (rb"\xff\xff\xff\xff", "an Arrow stream", "Convert it with datasets: Dataset.from_file(FILE).to_json(NEW)"),
+    (rb"PK\x03\x04.*xl/(?:workbook|worksheets|_rels)", "an Excel workbook (.xlsx)", _EXPORT),
+    (rb"PK\x03\x04.*opendocument\.spreadsheet", "a spreadsheet (.ods)", _EXPORT),
+    (rb"PK\x03\x04.*word/document", "a Word document", "Save it as plain text, in UTF-8."),
+    (rb"PK\x03\x04", "a ZIP archive, as an Excel workbook (.xlsx) is", f"Unpack it. If it is a workbook: {_EXPORT}"),
+    (rb"\xd0\xcf\x11\xe0", "an old Office file (.xls or .doc)", 'Save it as "CSV UTF-8" or as plain text.'),
+    (rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ", "compressed", "Unpack it first."),
+    (rb"%PDF-", "a PDF", "Give its text, in UTF-8."),
+)
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -52,6 +68,13 @@ def _read_bytes(path: Path) -> bytes:
             data = file.read(MAX_BYTES + 1)  # a pipe has no size to check first
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a readable text file.") from error
+    _refuse_other_formats(data, path)
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {units.size(MAX_BYTES)}. Give a part of it.")
     return data
+
+
+def _refuse_other_formats(data: bytes, path: Path) -> None:
+    for start, kind, remedy in _OTHER_FORMATS:
+        if re.match(start, data, re.DOTALL):
+            raise InputError(f"{path} is {kind}, and only text is read. {remedy}")

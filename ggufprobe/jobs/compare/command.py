@@ -10,12 +10,13 @@ from ggufprobe.base.options import Words
 from ggufprobe.base.progress import Progress, silent
 from ggufprobe.engine.flags import CACHE_TYPES, EngineFlags, combinations
 from ggufprobe.examples.matching import Scorer
+from ggufprobe.examples.reading import Examples
 from ggufprobe.header.tensor_types import recipe_named
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.jobs.compare.entries import by_precision, is_one_folder, paired_with_settings
 from ggufprobe.jobs.compare.measuring import scratch_file
 from ggufprobe.jobs.compare.sequence import Comparing
-from ggufprobe.jobs.compare.task import Examples, File, read_task
+from ggufprobe.jobs.compare.task import File, read_task
 from ggufprobe.parts.verdicts import DEFAULT_MAX_KLD, decide
 from ggufprobe.quantize.ladder import make_formats
 from ggufprobe.records.record import Budget, Record

@@ -1,15 +1,15 @@
 """What `compare` asks of each file: the built-in material or the user's own, read and checked before any load."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ggufprobe.base import options
 from ggufprobe.base.errors import InputError
 from ggufprobe.examples import builtin
 from ggufprobe.examples.example import Example
 from ggufprobe.examples.matching import Scorer, scorer_for
-from ggufprobe.examples.reading import read_examples
+from ggufprobe.examples.reading import Examples, read_examples
 from ggufprobe.examples.user_text import read_prompts, read_text
 from ggufprobe.parts.odds import Prompt
 from ggufprobe.parts.windows import FEWEST_WINDOWS, PROTOCOLS, Protocol
@@ -21,7 +21,6 @@ EXAMPLE_ANSWER_TOKENS = 256
 REASONING_TOKENS = 2048
 
 File = str | os.PathLike[str]
-Examples = File | Sequence[Mapping[str, Any]]
 
 
 class Task(NamedTuple):
@@ -84,7 +83,7 @@ def read_task(
     mode = options.choices(reasoning, "--reasoning", options.SWITCH)
     thinking = mode == ["on"] if mode or examples is None else None
     usual_tokens = BUILTIN_ANSWER_TOKENS if examples is None else EXAMPLE_ANSWER_TOKENS
-    questions = builtin.questions() if examples is None else read_examples(examples)
+    questions = builtin.questions() if examples is None else read_examples(examples).examples
     return Task(
         parts=parts,
         named=named,

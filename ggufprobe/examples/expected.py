@@ -1,0 +1,56 @@
+"""The answers that a cell accepts: one, any of a list, or the result at the end of a worked solution."""
+
+import re
+from typing import Any
+
+import regex
+
+from ggufprobe.examples.cells import as_text, is_blank, structure_in
+from ggufprobe.examples.names import REPLIES, plain_name
+
+_LISTS_OF_ANSWERS = ("answers", "ideal", "targets", "references")
+_ASKS_FOR_A_LIST = re.compile(r"(?i)json|\b(?:array|as an? (?:\w+ )?list|return an? (?:\w+ )?list)\b")
+_RESULT_LINE = re.compile(r"\S\s+#### ?([^\n#]{1,60})\Z")
+_BOXED = regex.compile(r"\\boxed ?(\{((?:[^{}]++|(?1))*+)\})")
+_LAST_CHARACTERS = 5000  # of a solution, in which its result is looked for
+
+
+def answers_in(cell: Any, column: str, role: str, asked: str) -> list[str]:
+    """The accepted answers, the main one first. `asked` is all that the model is told."""
+    value = structure_in(cell)
+    if role == "json" or (role == "expected" and plain_name(column) in REPLIES):
+        listed = None
+    elif (listed := _annotated_answers(value)) is None and _is_alternatives(value, column, role, asked):
+        listed = value
+    if listed is None:
+        return [as_text(cell) if isinstance(value, dict | list) else result_of(as_text(cell))]
+    return [as_text(answer) for answer in listed if not is_blank(answer)]
+
+
+def result_of(solution: str) -> str:
+    """What follows GSM8K's ####, or stands in MATH's \\boxed{}. Any other text is its own result."""
+    end = solution[-_LAST_CHARACTERS:]
+    if marked := _RESULT_LINE.search(end):
+        return marked[1].strip()
+    return ", ".join(dict.fromkeys(boxed[2].strip() for boxed in _BOXED.finditer(end))) or solution
+
+
+def _annotated_answers(value: Any) -> list[Any] | None:
+    """Of SQuAD, which gives each answer's place, and of TriviaQA, which gives its aliases."""
+    if isinstance(value, list) and value and all(isinstance(each, dict) and "answer_start" in each for each in value):
+        return [each.get("text") for each in value]
+    parts = {plain_name(key): inner for key, inner in value.items()} if isinstance(value, dict) else {}
+    if "answer start" in parts and isinstance(parts.get("text"), list):
+        return list(parts["text"])
+    if "value" in parts and isinstance(parts.get("aliases"), list):
+        return [parts["value"], *parts["aliases"]]
+    return None
+
+
+def _is_alternatives(value: Any, column: str, role: str, asked: str) -> bool:
+    """A list may also be the one right answer, in JSON. A model writes that only when it is asked to."""
+    if not isinstance(value, list) or any(isinstance(item, dict | list) for item in value):
+        return False
+    if role == "accepted" or plain_name(column) in _LISTS_OF_ANSWERS:
+        return True
+    return any(isinstance(item, str) for item in value) and not _ASKS_FOR_A_LIST.search(asked)
