@@ -27,7 +27,7 @@ class Model(Vocabulary):
         super().__init__(open_model(path, settings))
         engine = self._engine
         self.recurrent: bool = engine.llama_model_is_recurrent(self._model) or engine.llama_model_is_hybrid(self._model)
-        self._threads = ThreadPool(max(settings.threads or 1, settings.threads_batch or 1))
+        self._threads = ThreadPool(settings.threads or 1, settings.threads_for("prefill") or 1)
         self._batch = _Batch(settings.batch)
         try:
             self.open()

@@ -14,26 +14,33 @@ SPIN_S = 0.03
 class ThreadPool:
     """Threads kept between steps, as in llama.cpp's tools. Without it, a build with no OpenMP starts them anew."""
 
-    def __init__(self, threads: int) -> None:
-        self._pool = None
+    def __init__(self, threads: int, batch_threads: int) -> None:
+        """Prompts get a pool of their own when their count differs, since a pool must be of just the size used."""
+        self._counts = threads, batch_threads
+        self._pools: dict[int, int] = {}
         if create := symbol("ggml_threadpool_new", c_void_p, c_void_p):
-            params = ctypes.create_string_buffer(4096)  # the struct's size follows a build option
-            symbol("ggml_threadpool_params_init", None, c_void_p, c_int)(params, threads)
-            self._pool = create(params)
+            for count in set(self._counts):
+                params = ctypes.create_string_buffer(4096)  # the struct's size follows a build option
+                symbol("ggml_threadpool_params_init", None, c_void_p, c_int)(params, count)
+                self._pools[count] = create(params)
+            self._pause()  # the engine wakes the one that it needs
 
     def attach(self, context: int) -> None:
-        if self._pool:
-            symbol("llama_attach_threadpool", None, c_void_p, c_void_p, c_void_p)(context, self._pool, None)
+        if self._pools:
+            pools = (self._pools[count] for count in self._counts)
+            symbol("llama_attach_threadpool", None, c_void_p, c_void_p, c_void_p)(context, *pools)
 
     def rest(self) -> None:
-        if self._pool:
-            _pool_function("pause")(self._pool)
+        self._pause()
         rest_openmp()
 
     def close(self) -> None:
-        if self._pool:
-            _pool_function("free")(self._pool)
-        self._pool = None
+        while self._pools:
+            _pool_function("free")(self._pools.popitem()[1])
+
+    def _pause(self) -> None:
+        for pool in self._pools.values():
+            _pool_function("pause")(pool)
 
 
 def rest_openmp() -> None:

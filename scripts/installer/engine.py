@@ -87,7 +87,7 @@ def _build_or_fall_back(version: str, build: Build, toolkit: toolkits.Toolkit | 
     except SetupError as error:
         compiler = COMPILERS.get(sys.platform, "gcc and g++")
         raise SetupError(
-            f"{error}\nThe engine needs a C++ compiler ({compiler}), or a prebuilt wheel: see docs/installing.md."
+            f"{error}\nWithout a C++ compiler ({compiler}), take a prebuilt wheel: see docs/installing.md."
         ) from None
 
 
