@@ -4,25 +4,45 @@ import hashlib
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote, urlsplit
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from huggingface_hub import constants
 
 COMMIT = "c0" * 20
+_LISTING = re.compile(r"/api/models/(?P<repo>[^/]+/[^/]+)(?:/revision/(?P<revision>[^/]+))?")
+_DOWNLOAD = re.compile(r"/(?P<repo>[^/]+/[^/]+)/resolve/(?P<revision>[^/]+)/(?P<file>.+)")
+
+
+class Hollow(NamedTuple):
+    """A file of any size that holds zeros after its header. It can be served, but not downloaded whole."""
+
+    header: bytes
+    size: int
 
 
 class FileServer(ThreadingHTTPServer):
+    request_queue_size = 64
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files = {}  # path -> content
-        self.repos = {}  # name -> {file: content}
+        self.files = {}  # path -> bytes, or a Hollow
+        self.repos = {}  # "OWNER/REPO" or "OWNER/REPO@REVISION" -> {file: bytes, or a Hollow}
         self.gated = set()
         self.cdn = None  # the server to which hub downloads are redirected
         self.ranges, self.etags, self.status = True, True, None
+        self.refusals = []  # a status and headers for each of the next requests
+        self.delay_s = 0  # before each answer
+        self.trickle = None  # "headers" or "body": what is sent a byte at a time
         self.budget = None  # bytes that open-ended requests may still get before they break
         self.corrupt = False
         self.sent, self.tokens = 0, []
+        self.waiting = self.most_waiting = 0  # requests in their delay at one time
+        self.lock = threading.Lock()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,63 +50,90 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        server, path = self.server, unquote(urlsplit(self.path).path)
+        server, path = self.server, urlsplit(self.path).path
         server.tokens.append(self.headers.get("Authorization"))
-        if server.status:
+        self.delay()
+        if server.refusals:
+            self.answer(*server.refusals.pop(0))
+        elif server.status:
             self.answer(server.status)
-        elif found := re.fullmatch(r"/api/models/([^/]+/[^/]+)|/([^/]+/[^/]+)/resolve/main/(.+)", path):
-            self.as_hub(found[1] or found[2], found[3])
-        elif path in server.files:
-            self.send_file(server.files[path])
+        elif found := _LISTING.fullmatch(path) or _DOWNLOAD.fullmatch(path):
+            self.as_hub(**{key: unquote(value) for key, value in found.groupdict().items() if value})
+        elif unquote(path) in server.files:
+            self.send_file(server.files[unquote(path)])
         else:
             self.answer(404)
 
     do_HEAD = do_GET
 
-    def as_hub(self, repo, file):
-        files = self.server.repos.get(repo)
-        if files is None:
+    def delay(self):
+        server = self.server
+        with server.lock:
+            server.waiting += 1
+            server.most_waiting = max(server.most_waiting, server.waiting)
+        time.sleep(server.delay_s)
+        with server.lock:
+            server.waiting -= 1
+
+    def as_hub(self, repo, revision="main", file=None):
+        files = self.server.repos.get(repo if revision == "main" else f"{repo}@{revision}")
+        commit = COMMIT if revision == "main" else hashlib.sha1(revision.encode()).hexdigest()
+        if repo not in self.server.repos:
             self.answer(401, {"X-Error-Code": "RepoNotFound"})
+        elif files is None:
+            self.answer(404, {"X-Error-Code": "RevisionNotFound"})
         elif file is None:
-            listing = {"id": repo, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            listing = {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
             self.answer(200, {}, json.dumps(listing).encode())
         elif repo in self.server.gated:
             self.answer(401, {"X-Error-Code": "GatedRepo"})
         elif file not in files:
             self.answer(404, {"X-Error-Code": "EntryNotFound"})
         else:
-            digest = hashlib.sha256(files[file]).hexdigest()
+            start, size = _stored(files[file])
+            digest = hashlib.sha256(start).hexdigest()
             self.server.cdn.files[f"/{digest}"] = files[file]
-            linked = {"X-Linked-Etag": f'"{digest}"', "X-Linked-Size": len(files[file]), "X-Repo-Commit": COMMIT}
-            self.answer(302, {"Location": f"{self.server.cdn.url}/{quote(digest)}", **linked})
+            linked = {"X-Linked-Etag": f'"{digest}"', "X-Linked-Size": size, "X-Repo-Commit": commit}
+            self.answer(302, {"Location": f"{self.server.cdn.url}/{digest}", **linked})
 
-    def send_file(self, content):
+    def send_file(self, file):
         server, asked = self.server, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
-        headers = {"ETag": f'"{hashlib.md5(content).hexdigest()}"'} if server.etags else {}
+        content, size = _stored(file)
+        headers = {"ETag": f'"{hashlib.sha1(content).hexdigest()}"'} if server.etags else {}
         if server.corrupt:
             content = content[:-1] + b"?"
         open_ended = not (asked and asked[2])
         if not (asked and server.ranges):
             self.answer(200, headers, content, open_ended)
-        elif (start := int(asked[1])) >= len(content):
-            self.answer(416, {"Content-Range": f"bytes */{len(content)}"})
+        elif (start := int(asked[1])) >= size:
+            self.answer(416, {"Content-Range": f"bytes */{size}"})
         else:
-            part = content[start : int(asked[2] or len(content)) + 1]
-            span = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
-            self.answer(206, {**headers, "Content-Range": span}, part, open_ended)
+            end = min(size, int(asked[2] or len(content)) + 1)
+            part = content[start:end].ljust(end - start, b"\0")
+            self.answer(206, {**headers, "Content-Range": f"bytes {start}-{end - 1}/{size}"}, part, open_ended)
 
     def answer(self, status, headers=None, body=b"", breakable=False):
-        self.send_response(status)
-        for name, value in {**(headers or {}), "Content-Length": len(body)}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if breakable and self.server.budget is not None:
-            body = body[: self.server.budget]
-            self.server.budget -= len(body)
-        if self.command == "GET":
-            self.server.sent += len(body)
-            with suppress(ConnectionError):
-                self.wfile.write(body)
+        server = self.server
+        lines = [f"{name}: {value}" for name, value in {**(headers or {}), "Content-Length": len(body)}.items()]
+        head = "\r\n".join([f"HTTP/1.0 {status} -", *lines, "", ""]).encode()
+        if breakable and server.budget is not None:
+            body = body[: server.budget]
+            server.budget -= len(body)
+        with suppress(ConnectionError):
+            self.send(head, server.trickle == "headers")
+            if self.command == "GET":
+                with server.lock:
+                    server.sent += len(body)
+                self.send(body, server.trickle == "body")
+
+    def send(self, content, slowly):
+        for part in (content[at : at + 1] for at in range(len(content))) if slowly else [content]:
+            self.wfile.write(part)
+            time.sleep(0.02 if slowly else 0)
+
+
+def _stored(file):
+    return file if isinstance(file, Hollow) else (file, len(file))
 
 
 @contextmanager
@@ -97,3 +144,23 @@ def serving():
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def serving_hub(monkeypatch, cache):
+    """Stands in for the hub, for this process and the commands that it starts. Fill its `repos`."""
+    with serving() as hub, serving() as hub.cdn:
+        for name, value in {
+            "ENDPOINT": hub.url,
+            "HF_HUB_CACHE": str(cache),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+            monkeypatch.setenv(name if name.startswith("HF_") else f"HF_{name}", str(value))
+        monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr("ggufprobe.sources.transfer.PAUSE_S", 0)
+        monkeypatch.setattr("ggufprobe.sources.download._PAUSE_S", 0)
+        yield hub

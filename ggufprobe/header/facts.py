@@ -4,8 +4,9 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ggufprobe.header.model_file import ModelFile, Tensor
+from ggufprobe.header.model_file import ModelFile, Tensor, read_model
 from ggufprobe.header.roles import ROLES, layer_of, role_of
+from ggufprobe.header.source import LocalFile
 from ggufprobe.records.contents import FileFacts, Share
 
 _SAMPLED_TENSORS = 1024
@@ -20,14 +21,13 @@ def describe(file: ModelFile) -> FileFacts:
 
 def outline(file: ModelFile) -> FileFacts:
     """The facts that take no time: all but the fingerprint and the layer map."""
-    weights, tensor_bytes = sum(t.weights for t in file.tensors), sum(t.bytes for t in file.tensors)
     types = shares(file.tensors, lambda tensor: tensor.type_name)
     return FileFacts(
         bytes=file.size,
-        tensor_bytes=tensor_bytes,
-        weights=weights,
-        active_weights=_active_weights(file, weights),
-        bits_per_weight=8 * tensor_bytes / weights if weights else None,
+        tensor_bytes=file.tensor_bytes,
+        weights=file.weights,
+        active_weights=_active_weights(file),
+        bits_per_weight=file.bits_per_weight if file.weights else None,
         architecture=file.architecture,
         label=file.label,
         kind=file.kind,
@@ -50,7 +50,10 @@ def shares(tensors: Iterable[Tensor], group_of: Callable[[Tensor], str]) -> dict
 
 
 def fingerprint(file: ModelFile) -> str | None:
-    """A hash of the headers and of a piece of each tensor: a fine-tune may change only some of them."""
+    """A hash of the headers and of a piece of each tensor: a fine-tune may change only some of them.
+
+    Adapters count, since they make it another model.
+    """
     if file.path is None or not file.complete:
         return None
     digest = hashlib.sha256()
@@ -60,16 +63,18 @@ def fingerprint(file: ModelFile) -> str | None:
     for tensor in sorted(largest, key=lambda tensor: (tensor.shard, tensor.offset)):
         length = min(tensor.bytes, _SAMPLE_BYTES)
         digest.update(file.data(tensor, (tensor.bytes - length) // 2, length))
+    for adapter in file.adapters:
+        digest.update(str(fingerprint(read_model(LocalFile(adapter)))).encode())
     return digest.hexdigest()[:16]
 
 
-def _active_weights(file: ModelFile, weights: int) -> int | None:
+def _active_weights(file: ModelFile) -> int | None:
     """All weights but those of the experts that a token does not use."""
     routed = sum(tensor.weights for tensor in file.tensors if role_of(tensor.name) == "experts")
     if not routed:
-        return weights
+        return file.weights
     experts, used = file.count("expert_count"), file.count("expert_used_count")
-    return weights - routed + routed * min(used, experts) // experts if experts and used else None
+    return file.weights - routed + routed * min(used, experts) // experts if experts and used else None
 
 
 def _layer_map(tensors: list[Tensor]) -> dict[str, list[str | None]]:

@@ -36,7 +36,7 @@ ORDERS: dict[str, Callable[[TensorFacts], Any]] = {
 
 
 def examine(file: ModelFile, facts: FileFacts) -> Inspection:
-    first, missing = file.shards[0], file.what_is_missing()
+    first, problems = file.shards[0], filter(None, [file.what_is_missing(), file.why_llama_cpp_refuses()])
     return Inspection(
         title=(file.text("general.name") or "")[:200] or None,
         gguf_version=first.version,
@@ -49,7 +49,7 @@ def examine(file: ModelFile, facts: FileFacts) -> Inspection:
         experts_used=file.count("expert_used_count") or None,
         roles=_roles(file.tensors),
         size_parts=size_parts(file, facts),
-        warnings=[*([missing] if missing else []), *label_warnings(file, facts), *_oddities(file, facts)],
+        warnings=[*problems, *label_warnings(file, facts), *_oddities(file, facts)],
     )
 
 

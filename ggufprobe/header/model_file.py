@@ -10,24 +10,19 @@ from typing import Any
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import InputError
+from ggufprobe.header.kinds import COMPANIONS, REMEDIES, kind_of, only_for_ollama
+from ggufprobe.header.pieces import refuse_piece
 from ggufprobe.header.reader import Header, Tensor, read_header
 from ggufprobe.header.source import Source
 from ggufprobe.header.tensor_types import LABELS
-from ggufprobe.header.values import LongArray
-from ggufprobe.records.contents import Kind
+from ggufprobe.header.values import STRING, LongArray
+from ggufprobe.records.contents import KIND_NAMES, Kind
 
 __all__ = ["ModelFile", "Tensor", "read_model", "shard_names"]
 
 MAX_SHARDS = 2048
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
 _TOKENS = "tokenizer.ggml.tokens"
-_NOT_A_MODEL = {
-    "vocabulary": "a vocabulary with no weights. Give a full model.",
-    "adapter": "an adapter, which changes another model and cannot run alone. Give its base model, or a merged one.",
-    "projector": "a multimodal projector, which cannot run alone. Give the language model that it came with.",
-    "imatrix": "an importance matrix (imatrix), which guides quantizing. Give a model.",
-    "other": "of the kind 'other': it names no architecture, or holds no tensors. Give a model made for llama.cpp.",
-}
 
 
 @dataclass(eq=False)
@@ -35,6 +30,13 @@ class ModelFile:
     name: str
     shards: list[Header] = field(repr=False)  # those that were found, in order
     missing_shards: list[str] = field(default_factory=list)
+    source_name: str = ""  # the path, hf: or ollama: name that opens it again; a URL lacks its credentials and query
+    adapters: list[Path] = field(default_factory=list)  # that Ollama would apply to it
+    projector: "ModelFile | None" = None  # that would be loaded with it; one on the hub is never downloaded
+    hub: str | None = None  # the argument of llama.cpp's -hf that gives exactly this file
+    hub_repo: str | None = None  # for --hf-repo, with
+    hub_file: str | None = None  # --hf-file. All three are None if llama.cpp cannot fetch this file.
+    notes: list[str] = field(default_factory=list)  # what the record must say of how it was found
 
     @property
     def paths(self) -> list[Path]:
@@ -82,18 +84,22 @@ class ModelFile:
         number = self.metadata.get("general.file_type")
         return LABELS.get(number) if type(number) is int else None
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
-        stated = self.text("general.type")
-        if stated == "imatrix" or "imatrix.chunk_count" in self.metadata:
-            return "imatrix"
-        if stated == "adapter" or "adapter.type" in self.metadata or self.architecture == "controlvector":
-            return "adapter"
-        if stated in ("mmproj", "projector") or self.architecture == "clip":
-            return "projector"
-        if self.missing_shards or (self.tensors and self.architecture):
-            return "model"
-        return "vocabulary" if not self.tensors and self.vocabulary is not None else "other"
+        return kind_of(self.metadata, self.tensors, all_shards=not self.missing_shards)
+
+    @cached_property
+    def weights(self) -> int:
+        return sum(tensor.weights for tensor in self.tensors)
+
+    @cached_property
+    def tensor_bytes(self) -> int:
+        return sum(tensor.bytes for tensor in self.tensors)
+
+    @property
+    def bits_per_weight(self) -> float:
+        """0 for a file with no weights."""
+        return 8 * self.tensor_bytes / self.weights if self.weights else 0.0
 
     @property
     def vocabulary(self) -> int | None:
@@ -124,15 +130,18 @@ class ModelFile:
             return None
         return str(tokens.part(index, 1)[0] if isinstance(tokens, LongArray) else tokens[index])
 
-    def token_list_digest(self) -> str | None:
+    def token_list_bytes(self) -> bytes | None:
+        """Each token's length and then its text, as a little-endian file stores them."""
         tokens = self._tokens
         if tokens is None:
             return None
-        if isinstance(tokens, LongArray) and self.shards[0].order == "<":
-            stored = tokens.raw()
-        else:
-            stored = b"".join(struct.pack("<Q", len(raw)) + raw for raw in (str(token).encode() for token in tokens))
-        return hashlib.sha256(stored).hexdigest()[:16]
+        if isinstance(tokens, LongArray) and tokens.kind == STRING and self.shards[0].order == "<":
+            return tokens.raw()
+        return b"".join(struct.pack("<Q", len(raw)) + raw for raw in (str(token).encode() for token in tokens))
+
+    def token_list_digest(self) -> str | None:
+        stored = self.token_list_bytes()
+        return None if stored is None else hashlib.sha256(stored).hexdigest()[:16]
 
     def what_is_missing(self) -> str | None:
         """The cause and the remedy, for a file that is not complete."""
@@ -158,10 +167,32 @@ class ModelFile:
         if problem := self.what_is_missing():
             raise InputError(problem)
 
+    def why_llama_cpp_refuses(self) -> str | None:
+        """The cause and the remedy, for a model that only Ollama can load."""
+        cause = None if self.kind in COMPANIONS else only_for_ollama(self.architecture, self.tensors)
+        return cause and (
+            f"{self.name} is one of Ollama's own exports, which stock llama.cpp cannot load: {cause}. "
+            "Use a copy from Hugging Face, named as hf:OWNER/REPO:QUANT."
+        )
+
+    def require_sizeable(self) -> None:
+        """A dry run needs every header of a model of any kind, but no weights."""
+        if self.missing_shards:
+            self.require_complete()
+        if self.kind in COMPANIONS:
+            raise self._refusal_by_kind()
+        if problem := self.why_llama_cpp_refuses():
+            raise InputError(problem)
+
     def require_runnable(self) -> None:
-        self.require_complete()
+        """Timing and scoring need the whole of a model that predicts the next token."""
         if self.kind != "model":
-            raise InputError(f"{self.name} is {_NOT_A_MODEL[self.kind]}")
+            raise self._refusal_by_kind()
+        self.require_complete()
+        self.require_sizeable()
+
+    def _refusal_by_kind(self) -> InputError:
+        return InputError(f"{self.name} is {KIND_NAMES[self.kind]}. {REMEDIES[self.kind]}")
 
 
 def shard_names(name: str) -> list[str]:
@@ -179,9 +210,21 @@ def _shard_count(header: Header) -> int:
     return max(1, count) if type(count) is int else 1  # a merged file says 0
 
 
+def _unless_a_piece(source: Source) -> Header:
+    """A piece's name alone does not decide: the other pieces may have been appended to the first."""
+    try:
+        header = read_header(source)
+    except InputError:
+        refuse_piece(source.name)
+        raise
+    if header.missing_bytes:
+        refuse_piece(source.name)
+    return header
+
+
 def read_model(source: Source, name: str | None = None) -> ModelFile:
     """Reads the header of a file, and those of its siblings if it is a shard."""
-    given = read_header(source)
+    given = _unless_a_piece(source)
     count, names = _shard_count(given), shard_names(source.name)
     if count == 1:
         return ModelFile(name or source.name, [given])

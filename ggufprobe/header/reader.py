@@ -116,20 +116,36 @@ def _tensor_entry(cursor: Cursor) -> _Entry:
     return name, tuple(shape), type_id, cursor.at_most(offset, MAX_SIZE, "bytes before a tensor")
 
 
+def _overlap(cursor: Cursor, where: str) -> InputError:
+    return InputError(
+        f"{cursor.source.name} has a damaged header: its tensors overlap ({where}), which llama.cpp refuses. "
+        "The program that wrote it got the offsets wrong: convert the model again, or get another copy."
+    )
+
+
 def _sized(entries: list[_Entry], data_bytes: int, cursor: Cursor) -> list[Tensor]:
     """A tensor of unknown type reaches to the next tensor, or to the end of the file."""
     following = dict(pairwise(sorted({offset for *_, offset in entries})))
     foreign = set()
+    starts: dict[int, str] = {}
     for name, shape, type_id, offset in entries:
+        if math.prod(shape):
+            if offset in starts:
+                raise _overlap(cursor, f"{starts[offset]} and {name} both start at offset {offset:,}")
+            starts[offset] = name
         kind = TYPES.get(type_id)
         if kind is None:
             foreign.add(type_id)
-        elif (shape or (1,))[0] % kind.block_weights or (
-            offset in following and offset + kind.size_of(math.prod(shape)) > following[offset]
-        ):
-            if type_id < _FIRST_CONTESTED_TYPE:
-                raise cursor.damaged(f"the shape of {name} fits neither {kind.name} blocks nor the room given to it")
+            continue
+        ragged = (shape or (1,))[0] % kind.block_weights
+        if not ragged and offset + kind.size_of(math.prod(shape)) <= following.get(offset, math.inf):
+            continue
+        if type_id >= _FIRST_CONTESTED_TYPE:
             foreign.add(type_id)
+        elif ragged:
+            raise cursor.damaged(f"the shape of {name} does not fit {kind.name} blocks")
+        else:
+            raise _overlap(cursor, f"the shape of {name} takes it past the next one's offset, {following[offset]:,}")
     tensors = []
     for name, shape, type_id, offset in entries:
         weights = math.prod(shape)

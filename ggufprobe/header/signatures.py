@@ -4,6 +4,12 @@ import re
 
 from ggufprobe.base.errors import InputError
 
+
+class NotAModel(InputError):
+    """A file that has a model's name, and lies beside models without being one."""
+
+
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"
 _AGAIN = "Download it again."
 _CONVERT = "Get a GGUF version of the model, or make one with llama.cpp's convert_hf_to_gguf.py."
 _UNPACK = "Unpack it, and give the GGUF file inside."
@@ -43,6 +49,8 @@ def require_gguf(name: str, start: bytes) -> None:
     """`start` is the file's first 512 bytes."""
     if start.startswith(b"GGUF"):
         return
+    if start.startswith(_APPLE_DOUBLE):
+        raise NotAModel(f"{name} holds only macOS's attributes of another file. Give the file without `._` in front.")
     for pattern, verdict, remedy in _SIGNATURES:
         if re.match(pattern, start, re.DOTALL):
             raise InputError(f"{name} {verdict}. {remedy}")

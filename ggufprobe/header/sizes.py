@@ -15,7 +15,7 @@ _NOTABLE_SHARE = 0.05
 
 def size_parts(file: ModelFile, facts: FileFacts) -> list[SizePart]:
     """Parts that add up to the file's size exactly."""
-    weights, parts = facts.weights or 0, []
+    weights, parts = file.weights, []
     main = (main_type(file.label) if file.label else None) or _commonest_type(facts)
     # The size that each type's tensors would have in the main type.
     as_main = {name: main.size_of(share.weights) if main else 0 for name, share in facts.types.items()}
@@ -29,7 +29,7 @@ def size_parts(file: ModelFile, facts: FileFacts) -> list[SizePart]:
             bits = 8 * share.bytes / share.weights if share.weights else None
             parts.append(SizePart("other type", share.bytes - as_main[name], name, share.weights, bits))
     header = sum(shard.length for shard in file.shards)
-    return [*parts, SizePart("header", header), SizePart("padding", file.size - header - (facts.tensor_bytes or 0))]
+    return [*parts, SizePart("header", header), SizePart("padding", file.size - header - file.tensor_bytes)]
 
 
 def _commonest_type(facts: FileFacts) -> TensorType | None:
@@ -54,7 +54,7 @@ def _unlike_name(file: ModelFile) -> str | None:
 
 
 def _unlike_content(file: ModelFile, facts: FileFacts) -> str | None:
-    main, total = main_type(file.label or ""), facts.weights or 1
+    main, total = main_type(file.label or ""), file.weights
     if main is None:
         return None
     others = [tensor for tensor in file.tensors if tensor.type_id != main.id]

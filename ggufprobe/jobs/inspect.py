@@ -3,6 +3,9 @@
 from collections import Counter
 from functools import partial
 
+from msgspec.structs import replace
+
+from ggufprobe.base import units
 from ggufprobe.base.errors import InputError, Interrupted, ProbeError
 from ggufprobe.base.progress import Progress, Step, silent
 from ggufprobe.header.facts import describe
@@ -10,7 +13,8 @@ from ggufprobe.header.inspection import ORDERS, examine, list_metadata, list_ten
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.records.record import Entry, Record
-from ggufprobe.sources.locate import Candidate, ModelName, ModelNames, as_text, candidates, flattened, shown_name
+from ggufprobe.sources.locate import ModelName, ModelNames, flattened, locate, shown_name
+from ggufprobe.sources.located import Located, as_text, told_apart
 
 MAX_PATTERN_LENGTH = 1024
 
@@ -39,33 +43,41 @@ def inspect(
     reference = None if against is None else _reference(against, progress)
     found = [each for name in names for each in _expanded(name, reference is not None, progress)]
 
-    record = Record(command="inspect", machine=describe_machine())
-    seen: Counter[str] = Counter()
-    for index, candidate in enumerate(found):
-        progress(Step(f"Reading {candidate.name}", index / len(found)))
+    record = Record(command="inspect", machine=describe_machine(), notes=list(reference.notes) if reference else [])
+    for index, located in enumerate(found):
+        progress(Step(f"Reading {located.name}", index / len(found)))
         try:
-            entry = _entry(candidate.open(), pattern, sort or "file", metadata, reference, progress)
+            entry = _entry(located.open(), pattern, sort or "file", metadata, reference, progress)
         except ProbeError as error:
             if len(found) == 1:
                 raise
-            entry, record.status = Entry(candidate.name, error=as_text(str(error))), "partial"
+            entry, record.status = Entry(located.name, error=as_text(str(error))), "partial"
         except KeyboardInterrupt:
             if not record.models:
                 raise
             record.status = "partial"
-            raise Interrupted(record) from None
-        seen[entry.name] += 1
-        entry.name += f" ({seen[entry.name]})" if seen[entry.name] > 1 else ""
+            raise Interrupted(_with_distinct_names(record, found)) from None
         record.models.append(entry)
-    return record
+    return _with_distinct_names(record, found)
 
 
-def _expanded(name: str, download: bool, progress: Progress) -> list[Candidate]:
+def _with_distinct_names(record: Record, found: list[Located]) -> Record:
+    """By folder; and by number, when one file was named twice."""
+    names = told_apart([(entry.name, each.folders) for entry, each in zip(record.models, found, strict=False)])
+    seen: Counter[str] = Counter()
+    entries = []
+    for entry, name in zip(record.models, names, strict=True):
+        seen[name] += 1
+        entries.append(replace(entry, name=name if seen[name] == 1 else f"{name} ({seen[name]})"))
+    return replace(record, models=entries)
+
+
+def _expanded(name: str, download: bool, progress: Progress) -> list[Located]:
     """A name that leads nowhere fails when it is opened, as a bad file does."""
     try:
-        return candidates(name, download=download, progress=progress)
+        return locate(name, download=download, progress=progress)
     except ProbeError as error:
-        return [Candidate(shown_name(name), partial(_fail, error))]
+        return [Located(shown_name(name), partial(_fail, error))]
 
 
 def _fail(error: ProbeError) -> ModelFile:
@@ -73,7 +85,7 @@ def _fail(error: ProbeError) -> ModelFile:
 
 
 def _reference(name: ModelName, progress: Progress) -> ModelFile:
-    found = [each for text in flattened(name) for each in candidates(text, download=True, progress=progress)]
+    found = [each for text in flattened(name) for each in locate(text, download=True, progress=progress)]
     if len(found) != 1:
         raise InputError(f"The reference must be one file, and {len(found)} were named. Give the most exact of them.")
     reference = found[0].open()
@@ -94,4 +106,11 @@ def _entry(
         from ggufprobe.weights.against import measure_rounding  # loads numpy
 
         inspection.against = measure_rounding(file, reference, progress)
-    return Entry(file.name, file=facts, inspection=inspection)
+    return Entry(file.name, file=facts, inspection=inspection, notes=[*file.notes, *_loaded_with(file)])
+
+
+def _loaded_with(file: ModelFile) -> list[str]:
+    parts = [f"an adapter ({units.size(path.stat().st_size)})" for path in file.adapters]
+    if file.projector:
+        parts.append(f"a projector ({units.size(file.projector.size)})")
+    return [f"Ollama loads it with {' and '.join(parts)}, which the figures here leave out."] if parts else []

@@ -8,8 +8,9 @@ from ggufprobe.base.progress import Progress, Step, silent
 from ggufprobe.header.facts import outline
 from ggufprobe.records.contents import StoredFile
 from ggufprobe.records.record import Entry, Record
-from ggufprobe.sources.locate import ModelNames, as_text, flattened
-from ggufprobe.sources.stores import Found, in_folder, in_stores
+from ggufprobe.sources.locate import ModelNames, flattened
+from ggufprobe.sources.located import as_text
+from ggufprobe.sources.stores import Stored, in_folder, in_stores
 
 
 def list_models(*folders: ModelNames, stores: bool = True, progress: Progress = silent) -> Record:
@@ -17,7 +18,7 @@ def list_models(*folders: ModelNames, stores: bool = True, progress: Progress = 
 
     Each entry's name is one that the other commands accept.
     """
-    found: list[Found] = []
+    found: list[Stored] = []
     for name in flattened(folders):
         if not os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112 (these never raise)
             raise InputError(f"{name} is not a folder. Give a folder to search, or use `ggufprobe inspect` on a file.")
@@ -28,7 +29,7 @@ def list_models(*folders: ModelNames, stores: bool = True, progress: Progress = 
         found += in_stores()
     elif not folders:
         raise InputError("There is nowhere to look. Name a folder, or leave the stores in.")
-    unique: dict[Path, Found] = {}
+    unique: dict[Path, Stored] = {}
     for each in found:  # the stores and folders may overlap
         unique.setdefault(each.path.parent.resolve() / each.path.name, each)
 

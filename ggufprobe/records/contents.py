@@ -4,7 +4,36 @@ from typing import Any, Literal
 
 from ggufprobe.records.section import Section
 
-Kind = Literal["model", "vocabulary", "adapter", "projector", "imatrix", "other"]
+Kind = Literal[
+    "model",
+    "embedding",
+    "reranker",
+    "encoder",
+    "encoder-decoder",
+    "diffusion",
+    "speech",
+    "draft",
+    "projector",
+    "adapter",
+    "imatrix",
+    "vocabulary",
+    "other",
+]
+KIND_NAMES: dict[Kind, str] = {
+    "model": "a language model",
+    "embedding": "an embedding model",
+    "reranker": "a reranking or classifying model",
+    "encoder": "an encoder",
+    "encoder-decoder": "an encoder-decoder model",
+    "diffusion": "a diffusion model",
+    "speech": "a speech model",
+    "draft": "a draft or MTP head",
+    "projector": "a multimodal projector",
+    "adapter": "an adapter",
+    "imatrix": "an importance matrix",
+    "vocabulary": "a vocabulary with no weights",
+    "other": "not a llama.cpp model",
+}
 
 
 class Share(Section):

@@ -1,11 +1,9 @@
 """The demo's model: SmolLM2-Instruct, downloaded and written as an F16 GGUF. It converts no other family."""
 
 import json
-import logging
 import math
 import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +11,22 @@ import gguf
 import ml_dtypes  # noqa: F401 (teaches NumPy the checkpoint's bfloat16)
 import numpy as np
 from filelock import FileLock
-from huggingface_hub import hf_hub_download
-from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import InputError, ResourceError
 from ggufprobe.base.folders import CACHE_REMEDY, atomically, cache_folder, writing
-from ggufprobe.base.progress import Note, Progress, Step
+from ggufprobe.base.progress import Note, Progress, Step, silent
+from ggufprobe.sources.download import fetch
+from ggufprobe.sources.hub_files import remote_file
+from ggufprobe.sources.hub_names import HubName
 
 _WEIGHT_BYTES = {"135M": 270_000_000, "360M": 724_000_000, "1.7B": 3_423_000_000}
 SIZES = tuple(_WEIGHT_BYTES)
 
-_FILES = ("config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors")
+_WEIGHTS = "model.safetensors"
+_FILES = ("config.json", "tokenizer_config.json", "tokenizer.json", _WEIGHTS)
 
 
 def demo_file(size: str, progress: Progress) -> Path:
@@ -45,10 +45,10 @@ def demo_file(size: str, progress: Progress) -> Path:
             if target.is_file():
                 return target
             _check_space(checkpoint, _WEIGHT_BYTES[size])
-            _download(f"HuggingFaceTB/{name}", checkpoint, progress)
+            files = _download(f"HuggingFaceTB/{name}", checkpoint, progress)
             try:
                 with atomically(target, CACHE_REMEDY) as partial:
-                    _convert(checkpoint, partial, size, progress)
+                    _convert(files, partial, size, progress)
             except (SafetensorError, ValueError, KeyError) as error:
                 shutil.rmtree(checkpoint, ignore_errors=True)
                 raise ResourceError(f"The download of {name} is damaged ({error}). Run the demo again.") from error
@@ -59,7 +59,8 @@ def demo_file(size: str, progress: Progress) -> Path:
 
 def _check_space(checkpoint: Path, weight_bytes: int) -> None:
     """The download and the converted file are on the disk together for a moment."""
-    needed = round(weight_bytes * (1.05 if (checkpoint / "model.safetensors").exists() else 2.05))
+    downloaded = sum(path.stat().st_size for path in checkpoint.glob("*/*"))
+    needed = round(2.05 * weight_bytes) - min(downloaded, weight_bytes)
     free = shutil.disk_usage(checkpoint.parent).free
     if free < needed:
         raise ResourceError(
@@ -68,47 +69,22 @@ def _check_space(checkpoint: Path, weight_bytes: int) -> None:
         )
 
 
-def _download(repository: str, folder: Path, progress: Progress) -> None:
-    class Bar(tqdm):
-        """Passes the hub client's progress on, instead of drawing it."""
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **{**options, "disable": True})  # type: ignore[no-untyped-call]
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += n or 0
-            progress(Step(f"Downloading {repository}", min(1, self.n / self.total) if self.total else None))
-
-    progress(Step(f"Downloading {repository}"))
-    for file in _FILES:
-        try:
-            with _hub_silenced():
-                hf_hub_download(repository, file, local_dir=folder, tqdm_class=Bar)
-        # The client raises the errors of whichever HTTP library its release uses.
-        except Exception as error:
-            if type(error) in (OSError, PermissionError) and getattr(error, "errno", None):
-                raise  # the disk's failure, not the network's
-            cause = str(error).strip().partition("\n")[0].partition(". ")[0] or type(error).__name__
-            raise ResourceError(
-                f"Cannot download {repository} from Hugging Face: {cause.rstrip('.')}. Check the network, "
-                "HTTPS_PROXY and HF_HUB_OFFLINE, or run `ggufprobe compare` on files that you have."
-            ) from error
+def _download(repository: str, folder: Path, progress: Progress) -> dict[str, Path]:
+    """Not into the hub's cache, since the checkpoint is deleted once it is converted."""
+    progress(Step(f"Looking up hf:{repository}"))
+    paths = {}
+    for name in _FILES:
+        file = remote_file(HubName(repository), name, progress)
+        paths[name] = folder / file.hub_etag / name
+        # Only the weights take long enough to report.
+        shown = progress if name == _WEIGHTS else silent
+        fetch(file, paths[name], paths[name].with_suffix(".lock"), CACHE_REMEDY, shown)
+    return paths
 
 
-@contextmanager
-def _hub_silenced() -> Iterator[None]:
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
-def _convert(checkpoint: Path, target: Path, size: str, progress: Progress) -> None:
-    config, tokenizer_config, tokenizer = (json.loads((checkpoint / file).read_bytes()) for file in _FILES[:3])
-    weights = checkpoint / "model.safetensors"
+def _convert(files: dict[str, Path], target: Path, size: str, progress: Progress) -> None:
+    config, tokenizer_config, tokenizer = (json.loads(files[name].read_bytes()) for name in _FILES[:3])
+    weights = files[_WEIGHTS]
     with safe_open(weights, "numpy") as file:
         shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])

@@ -6,42 +6,53 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
+import httpx2
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import InputError, ResourceError
 from ggufprobe.base.folders import CACHE_REMEDY, cache_folder, writing
 from ggufprobe.base.progress import Note, Progress, Step
 from ggufprobe.header.model_file import ModelFile, read_model, shard_names
+from ggufprobe.header.pieces import refuse_piece
 from ggufprobe.header.signatures import require_gguf
 from ggufprobe.header.source import LocalFile
-from ggufprobe.sources.web import Unreachable, WebFile, name_in, parsed_url
+from ggufprobe.sources.located import without_secrets
+from ggufprobe.sources.transfer import LEAST_BYTES, Busy, Unreachable
+from ggufprobe.sources.web import WebFile, name_in, parsed_url
 
-_TRIES = 3  # in a row that bring nothing new
+_TRIES = 3  # in a row that bring next to nothing
 _PAUSE_S = 0.25
 
 
 def open_url(text: str, download: bool, progress: Progress) -> ModelFile:
-    url = parsed_url(text)
+    return replace(_read(parsed_url(text), download, progress), source_name=without_secrets(text))
+
+
+def _read(url: httpx2.URL, download: bool, progress: Progress) -> ModelFile:
     first = shard_names(name_in(url))[0]
     address = [url.scheme, url.netloc, url.path.rpartition("/")[0], first, url.query]
     versions = cache_folder() / "downloads" / _digest(address)
     try:
-        given = WebFile(url)
+        given = WebFile(url, progress)
     except Unreachable:
         copies = sorted((path for path in versions.glob("*/*") if path.name == first), key=os.path.getmtime)
         if not copies:
             raise
-        progress(Note(f"Cannot reach {url.host}: using the copy of {first} that was downloaded earlier."))
-        return read_model(LocalFile(copies[-1]))
+        note = f"An earlier download of {first} was used, and that copy may be out of date: its server did not answer."
+        progress(Note(note))
+        return replace(read_model(LocalFile(copies[-1])), notes=[note])
     if not download:
         given.require_ranges()
         return read_model(given)
     shards = all_shards(given)
     # Each version has a folder of its own, so that parts of two are never joined.
     folder = versions / _digest([(shard.size, shard.version, shard.read(0, 1 << 16)) for shard in shards])
+    if not given.has_validator:
+        progress(Note(f"{url.host} gives no ETag or date by which to check a copy, so {first} is fetched each time."))
     for shard in shards:
         fetch(shard, folder / shard.name, folder / f"{shard.name}.lock", CACHE_REMEDY, progress)
     return read_model(LocalFile(folder / first))
@@ -53,6 +64,7 @@ def _digest(parts: object) -> str:
 
 def all_shards(given: WebFile) -> list[WebFile]:
     """Refuses a set that cannot be whole before any of it is downloaded."""
+    refuse_piece(given.name)
     shards = []
     for name in shard_names(given.name):
         shard = given if name == given.name else given.sibling(name)
@@ -66,18 +78,20 @@ def all_shards(given: WebFile) -> list[WebFile]:
 
 
 def fetch(file: WebFile, target: Path, lock: Path, remedy: str, progress: Progress) -> None:
-    """`target` must be a name for this version of the file only: what lies there in part is continued."""
+    """`target` must be a name for this version of the file only: what lies there is reused, or continued.
+
+    With nothing to tell two versions apart, neither an earlier copy nor a part of one is trusted.
+    """
     with writing(target, remedy):
-        if has_size(target, file.size):
+        if file.has_validator and has_size(target, file.size):
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         with _locked(lock, file.name, progress):
-            if has_size(target, file.size):  # another run fetched it meanwhile
+            if file.has_validator and has_size(target, file.size):  # another run fetched it meanwhile
                 return
             partial = target.with_name(f"{target.name}.ggufprobe.incomplete")
             partial.touch()
-            # With nothing to tell two versions apart, an earlier run's part cannot be trusted.
-            if partial.stat().st_size > file.size or not (file.version or file.checksum):
+            if partial.stat().st_size > file.size or not file.has_validator:
                 os.truncate(partial, 0)
             needed, free = file.size - partial.stat().st_size, shutil.disk_usage(target.parent).free
             if needed > free:
@@ -119,12 +133,16 @@ def _complete(file: WebFile, partial: Path, progress: Progress) -> None:
         except Unreachable as error:
             cause = error
         reached = partial.stat().st_size
-        failures, furthest = 0 if reached > furthest else failures + 1, max(furthest, reached)
-        if failures == _TRIES:
+        gained = reached >= min(furthest + LEAST_BYTES, file.size)
+        failures, furthest = 0 if gained else failures + 1, max(furthest, reached)
+        if failures == _TRIES or isinstance(cause, Busy):  # a busy server has been waited for already
             raise ResourceError(
                 f"The download of {file.name} from {file.url.host} broke off at {units.size(reached)} of "
-                f"{units.size(file.size)}. Check the connection, and run the command again to resume."
+                f"{units.size(file.size)}. {cause if isinstance(cause, Busy) else 'Check the connection.'} "
+                "Run the command again to resume."
             ) from cause
+        if failures and cause:
+            progress(Note(f"The download of {file.name} stopped at {units.size(reached)}: trying again."))
         time.sleep(_PAUSE_S * failures)
 
 

@@ -1,183 +1,147 @@
-"""Models on the Hugging Face hub: `hf:OWNER/REPO[:QUANT]`, `hf:OWNER/REPO/FILE`, and links to its files."""
+"""From a name on the Hugging Face hub to the files that it means."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import PurePosixPath
 
-import httpx2
-import huggingface_hub
-from huggingface_hub import constants, errors
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
-from ggufprobe.base.errors import InputError, ProbeError, ResourceError
+from ggufprobe.base.errors import InputError, ProbeError
 from ggufprobe.base.progress import Note, Progress, Step
 from ggufprobe.header.model_file import ModelFile, read_model, shard_names
+from ggufprobe.header.pieces import refuse_piece
 from ggufprobe.header.source import LocalFile
-from ggufprobe.sources.download import all_shards, fetch, has_size
-from ggufprobe.sources.hub_cache import REMEDY, CachedRepo, is_hash
-from ggufprobe.sources.links import make_link
-from ggufprobe.sources.web import TIMEOUT_S, NotFound, Unreachable, WebFile, parsed_url, refusal, unreachable
+from ggufprobe.sources.choosing import gguf_sets, has_quant, matching, projectors_of, quant_of
+from ggufprobe.sources.hub_cache import CachedRepo
+from ggufprobe.sources.hub_files import listing, read_from_hub
+from ggufprobe.sources.hub_names import MAIN, HubName
+from ggufprobe.sources.located import Located
+from ggufprobe.sources.transfer import NotFound, Unreachable, in_background
 
-_REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
-_NAME = re.compile(rf"hf:{_REPO}(?::(?P<quant>[^/:]+)|/(?P<file>.+)|/)?", re.ASCII)
-_LINK = re.compile(rf"/{_REPO}(?:/(?:resolve|blob)/(?P<revision>\w[\w.-]*)/(?P<file>.+)|/tree/main/?|/)?", re.ASCII)
-_COMPANION = re.compile(r"mmproj|imatrix|^mtp-", re.IGNORECASE)
+MAX_REPO_FILES = 200  # of which the headers are read, and held in memory
+_AT_ONCE = 8
 _CHOICES_SHOWN = 60
 
 
-class HubName(NamedTuple):
-    shown: str | None  # None for a link, which goes by its file's name
-    repo: str
-    file: str | None = None
-    quant: str | None = None
-    revision: str = "main"
+def on_hub(name: HubName, *, download: bool, whole_repo: bool, progress: Progress) -> list[Located]:
+    progress(Step(f"Looking up {name.base}"))
+    repo = _Repo(name, progress)
+    if name.file:
+        return [repo.located(name.file, download, shown=name.typed or PurePosixPath(name.file).name)]
+    if not repo.sets:
+        raise repo.failure or InputError(
+            f"{name.base}/{name.folder}".rstrip("/")
+            + " holds no GGUF files. Look for a repository whose name ends in -GGUF."
+        )
+    return repo.every_file(download) if whole_repo and not name.quant else [repo.chosen(download)]
 
 
-def hub_name(text: str) -> HubName | None:
-    """None for a URL that is not a hub model's."""
-    if text.startswith("hf:"):
-        found = _NAME.fullmatch(text.replace("hf://", "hf:", 1))
-        if not found:
-            raise InputError(
-                f"{text} is not a hub name. Write hf:OWNER/REPO, hf:OWNER/REPO:QUANT or hf:OWNER/REPO/FILE."
-            )
-        return HubName(text, found["repo"], found["file"], found["quant"])
-    url, hub = parsed_url(text), parsed_url(constants.ENDPOINT)
-    found = _LINK.fullmatch(url.path) if (url.scheme, url.netloc) == (hub.scheme, hub.netloc) else None
-    if not found or found["repo"].lower().endswith(".gguf"):
-        return None
-    return HubName(None, found["repo"], found["file"], revision=found["revision"] or "main")
+class _Repo:
+    """A repository's files as the hub lists them or, failing that, as the cache holds them."""
 
-
-def open_hub(name: HubName, download: bool, progress: Progress) -> ModelFile:
-    if name.file and not _is_plain(name.file):
-        raise InputError(f"{name.file} is not a file's path in a repository. Write hf:OWNER/REPO/FILE.")
-    progress(Step(f"Looking up hf:{name.repo}"))
-    try:
-        file = name.file or _chosen(name, _listing(name))
-        return _open(name, file, download, progress)
-    except (Unreachable, NotFound) as error:
-        cached = CachedRepo(name.repo).files(name.revision)
-        matches = [name.file] if name.file else _matching(name.quant, _sets(list(cached)))
-        if len(matches) != 1 or matches[0] not in cached:
-            raise
-        cause = "cannot be reached" if isinstance(error, Unreachable) else "does not offer it now"
-        progress(Note(f"Using the cached copy of {matches[0]}: the hub {cause}."))
-        return read_model(LocalFile(cached[matches[0]]), name.shown)
-
-
-def _is_plain(file: str) -> bool:
-    parts = file.split("/")
-    return not re.search(r"[\\:\x00-\x1f]", file) and all(p.strip(".") and len(p.encode()) < 200 for p in parts)
-
-
-@contextmanager
-def _asking(what: str) -> Iterator[None]:
-    try:
-        yield
-    except errors.OfflineModeIsEnabled:
-        raise Unreachable(f"{what} is not in the cache, and offline mode is on. Unset HF_HUB_OFFLINE.") from None
-    except errors.HfHubHTTPError as error:
-        raise refusal(error.response, what, from_hub=True) from None
-    except errors.HFValidationError:
-        raise InputError(f"{what} is not a valid repository name. Copy it from the model's page.") from None
-    except httpx2.HTTPError as error:
-        raise unreachable(parsed_url(constants.ENDPOINT).host, error) from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise Unreachable(f"The answer about {what} is not the hub's. Check HF_ENDPOINT and any proxy.") from error
-
-
-def _listing(name: HubName) -> list[str]:
-    with _asking(f"hf:{name.repo}"):
-        # Of the client's ways to list a repository, only this one takes a time limit.
-        files = huggingface_hub.HfApi().model_info(name.repo, timeout=TIMEOUT_S).siblings or []
-    return [file.rfilename for file in files if file.rfilename.lower().endswith(".gguf") and _is_plain(file.rfilename)]
-
-
-def _sets(files: list[str]) -> list[str]:
-    """Each split set by its first shard."""
-    return sorted({shard_names(file)[0] for file in files})
-
-
-def _matching(quant: str | None, sets: list[str]) -> list[str]:
-    models = [file for file in sets if not _COMPANION.search(PurePosixPath(file).name)]
-    if quant is None:
-        return models or sets
-    word = rf"(?<![a-z0-9]){re.escape(quant)}"
-    # From exact to loose: Q4_K_M is not Q4_K_M_L, Q4_0 is not IQ4_0, and F16 is not BF16.
-    for pattern in (
-        rf"{word}(?:-[0-9]{{5}}-of-[0-9]{{5}})?(?:\.gguf)?$",
-        rf"{word}(?![a-z0-9_])",
-        rf"{word}(?![a-z0-9])",
-    ):
-        for files in models, sets:
-            if found := [file for file in files if re.search(pattern, file, re.IGNORECASE)]:
-                return found
-    return []
-
-
-def _chosen(name: HubName, files: list[str]) -> str:
-    sets = _sets(files)
-    if not sets:
-        raise InputError(f"hf:{name.repo} holds no GGUF files. Look for a repository whose name ends in -GGUF.")
-    matches = _matching(name.quant, sets)
-    if len(matches) == 1:
-        return matches[0]
-    asked, choices = name.shown or f"hf:{name.repo}", matches or sets
-    problem = f"{asked} is ambiguous: it could be {len(matches)} files" if matches else f"{asked} matches no file"
-    lines = [f"  {_shortest_name(name.repo, file, sets)}" for file in choices[:_CHOICES_SHOWN]]
-    more = [f"  and {len(choices) - len(lines)} more"] if len(choices) > len(lines) else []
-    raise InputError("\n".join([f"{problem}. Choose one of:", *lines, *more]))
-
-
-def _shortest_name(repo: str, file: str, sets: list[str]) -> str:
-    found = re.search(r"([A-Za-z]+[0-9]\w*)(?:-[0-9]{5}-of-[0-9]{5})?\.gguf$", file)
-    return f"hf:{repo}:{found[1]}" if found and _matching(found[1], sets) == [file] else f"hf:{repo}/{file}"
-
-
-class _Version(NamedTuple):
-    url: str
-    commit: str
-    etag: str
-    size: int | None
-
-
-def _version(name: HubName, file: str) -> _Version:
-    with _asking(f"hf:{name.repo}/{file}"):
-        url = huggingface_hub.hf_hub_url(name.repo, file, revision=name.revision)
-        found = huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT_S)
-        if not (is_hash(found.commit_hash) and is_hash(found.etag)):
-            raise ValueError("no commit or ETag")
-    return _Version(url, str(found.commit_hash), str(found.etag), found.size)
-
-
-def _open(name: HubName, file: str, download: bool, progress: Progress) -> ModelFile:
-    cache, given = CachedRepo(name.repo), _version(name, file)
-    pointer = cache.snapshot(given.commit) / file
-    if has_size(pointer, given.size):
+    def __init__(self, name: HubName, progress: Progress) -> None:
+        self._name, self._progress = name, progress
+        self.failure: ProbeError | None = None
         try:
-            local = read_model(LocalFile(pointer), name.shown)
-            if local.complete:
-                return local
-        except ProbeError:
-            pass  # a damaged copy in the cache: go to the hub's
-    remote = WebFile(parsed_url(given.url), build_hf_headers())
-    if not download:
-        remote.require_ranges()
-        return read_model(remote, name.shown)
-    for shard_file, shard in zip(shard_names(file), all_shards(remote), strict=True):
-        version = given if shard_file == file else _version(name, shard_file)
-        if version.commit != given.commit or version.size not in (shard.size, None):
-            raise ResourceError(f"hf:{name.repo} changed while it was being read. Try again.")
-        _store(cache, shard, cache.snapshot(given.commit) / shard_file, version.etag, progress)
-    cache.remember(name.revision, given.commit)
-    return read_model(LocalFile(pointer), name.shown)
+            self._files = listing(name, progress)
+        except (Unreachable, NotFound) as error:
+            self._files, self.failure = list(CachedRepo(name.repo).files(name.revision)), error
+        self.sets = [file for file in gguf_sets(self._files) if file.startswith(name.folder)]
+        self._header = cache(partial(self._open, download=False))
+
+    def chosen(self, download: bool) -> Located:
+        quant, matches = self._name.quant, matching(self._name.quant, self.sets)
+        if not matches:
+            raise self.failure or self._no_match()
+        file, others = matches[0], matches[1:] if quant else [each for each in self.sets if each != matches[0]]
+        if not others:
+            return self.located(file, download, shown=self._name.typed)
+        asked = f"{self._name.base}:{quant}" if quant else self._name.base
+        more = f" It also matches {', '.join(others[:3])}." if quant else f" `ggufprobe fit {asked}` shows them all."
+        note = f"{asked} was taken to mean {file}, as llama.cpp's -hf takes it.{more}"
+        self._progress(Note(note))
+        located = self.located(file, download)
+        return located._replace(open=lambda: _noted(located.open(), note))
+
+    def every_file(self, download: bool) -> list[Located]:
+        if len(self.sets) > MAX_REPO_FILES:
+            raise InputError(
+                f"{self._name.base} holds {len(self.sets):,} GGUF files, and the limit is {MAX_REPO_FILES}. "
+                "Name the files that you want, or give the link to one of its folders."
+            )
+        found = [self.located(file, download)._replace(in_group=True) for file in self.sets]
+        if download:
+            return found
+        headers = self._side_by_side()
+        self._header = cache(lambda file: headers[file].result() if file in headers else self._open(file, False))
+        return found
+
+    def _side_by_side(self) -> dict[str, Future[ModelFile]]:
+        """One model's header comes first, since its length tells how much of each other file to ask for."""
+        first = (matching(None, self.sets) or self.sets)[0]
+        self._progress(Step(f"Reading the headers in {self._name.base}", 0))
+        headers = {first: in_background(partial(self._open, first, False))}
+        likely = 0 if headers[first].exception() else headers[first].result().shards[0].length
+        turns = threading.Semaphore(_AT_ONCE)
+        for done, file in enumerate(self.sets):
+            if file != first:
+                turns.acquire()
+                self._progress(Step(f"Reading the headers in {self._name.base}", done / len(self.sets)))
+                headers[file] = in_background(partial(self._open, file, False, likely))
+                headers[file].add_done_callback(lambda _: turns.release())
+        return headers
+
+    def located(self, file: str, download: bool, shown: str | None = None) -> Located:
+        name = shown or self._source_name(file)
+        read: Callable[[], ModelFile] = partial(self._open, file, True) if download else lambda: self._header(file)
+        return Located(
+            name,
+            lambda: replace(read(), name=name),
+            folders=(*self._name.base.removeprefix("hf:").split("/"), *file.split("/")[:-1]),
+            projectors=lambda: [self.located(each, False) for each in projectors_of(file, gguf_sets(self._files))],
+        )
+
+    def _open(self, file: str, download: bool, likely_header: int = 0) -> ModelFile:
+        name = self._name
+        try:
+            if isinstance(self.failure, Unreachable):  # asking again would only double the wait
+                raise self.failure
+            model = read_from_hub(name, file, download, self._progress, likely_header)
+        except (Unreachable, NotFound) as error:
+            if not (copy := CachedRepo(name.repo).files(name.revision).get(file)):
+                raise
+            cause = "could not be asked" if isinstance(error, Unreachable) else "does not offer it now"
+            note = f"The cached copy of {file} was used, and may be out of date: the hub {cause}."
+            self._progress(Note(note))
+            model = _noted(read_model(LocalFile(copy)), note)
+        model = replace(model, source_name=self._source_name(file))
+        # llama.cpp reads only the main branch, and of a repository with a preset only that preset.
+        if name.revision != MAIN or "preset.ini" in self._files:
+            return model
+        quant = self._quant(file)
+        return replace(model, hub=quant and f"{name.repo}:{quant}", hub_repo=name.repo, hub_file=shard_names(file)[0])
+
+    def _quant(self, file: str) -> str | None:
+        """Only the hub's own list shows that no other file has it."""
+        return None if self.failure else quant_of(shard_names(file)[0], self._files)
+
+    def _source_name(self, file: str) -> str:
+        quant = self._quant(file)
+        return f"{self._name.base}:{quant}" if quant else f"{self._name.base}/{file}"
+
+    def _no_match(self) -> InputError:
+        quant = self._name.quant
+        for file in self.sets:
+            if quant and has_quant(file, quant):
+                refuse_piece(PurePosixPath(file).name)
+        lines = [f"  {self._source_name(file)}" for file in self.sets[:_CHOICES_SHOWN]]
+        more = [f"  and {len(self.sets) - len(lines)} more"] if len(self.sets) > len(lines) else []
+        asked = f"{self._name.base}:{quant}" if quant else self._name.base
+        return InputError(
+            "\n".join([f"{asked} matches no file that has a model's name. Choose one of:", *lines, *more])
+        )
 
 
-def _store(cache: CachedRepo, shard: WebFile, pointer: Path, etag: str, progress: Progress) -> None:
-    # `hf_hub_download` would do, but it discards a broken download, which the next run then starts from nothing.
-    if not has_size(pointer, shard.size):
-        fetch(shard, cache.blob(etag), cache.lock(etag), REMEDY, progress)
-        make_link(pointer, cache.blob(etag), REMEDY)
+def _noted(file: ModelFile, note: str) -> ModelFile:
+    return replace(file, notes=[*file.notes, note])

@@ -3,45 +3,64 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.progress import Progress, silent
-from ggufprobe.header.model_file import ModelFile, read_model
-from ggufprobe.header.source import LocalFile
-from ggufprobe.sources.search import MAX_FILES, gguf_files
+from ggufprobe.header.model_file import ModelFile
+from ggufprobe.sources.local import on_disk
+from ggufprobe.sources.located import Located, as_text, told_apart, without_secrets
+from ggufprobe.sources.search import MAX_FILES
+from ggufprobe.sources.selection import select
 
 MAX_NAME_LENGTH = 8192
 ModelName = str | os.PathLike[str]
 ModelNames = ModelName | Iterable["ModelNames"]
 
 
-class Candidate(NamedTuple):
-    """A model that has been named or found, and not yet read."""
+class Found(NamedTuple):
+    models: list[ModelFile]
+    notes: list[str]  # for the record: what was left out, and any copy that may be out of date
 
-    name: str
-    open: Callable[[], ModelFile]
-    from_folder: bool = False
+
+def find_models(
+    names: ModelNames,
+    *,
+    download: bool,
+    whole_repos: bool = False,
+    progress: Progress = silent,
+    require: Callable[[ModelFile], None] = ModelFile.require_sizeable,
+) -> Found:
+    """The models that the names lead to, without the companions that lie among them.
+
+    With `download`, remote files are fetched; without, only their headers are read. With `whole_repos`,
+    `hf:OWNER/REPO` is taken as a folder is. A model that fails `require` is refused if it was named, and is
+    left out with a note if it was found in a folder or a repository.
+    """
+    groups = [
+        (name, locate(name, download=download, whole_repos=whole_repos, progress=progress)) for name in flattened(names)
+    ]
+    kept, notes = select(groups, require)
+    models = _named(kept)
+    return Found(models, list(dict.fromkeys([*(note for file in models for note in file.notes), *notes])))
 
 
 def open_models(
     names: ModelNames, *, download: bool, models_only: bool = False, progress: Progress = silent
 ) -> list[ModelFile]:
-    """With `download`, remote files are fetched; without, only their headers are read.
+    """Every file that the names lead to, of whatever kind. With `models_only`, those that `find_models` keeps."""
+    if models_only:
+        return find_models(names, download=download, progress=progress).models
+    found = [each for name in flattened(names) for each in locate(name, download=download, progress=progress)]
+    return _named([(each, each.open_with_projector()) for each in found])
 
-    `models_only` leaves out what a folder holds beside models: projectors, adapters and the like.
-    """
-    files = []
-    for name in flattened(names):
-        opened = [(found, found.open()) for found in candidates(name, download=download, progress=progress)]
-        kept = [file for found, file in opened if not (models_only and found.from_folder and file.kind != "model")]
-        if not kept:
-            kinds = ", ".join(sorted({file.kind for _, file in opened}))
-            raise InputError(f"{name} holds no model, only files of these kinds: {kinds}. Name another folder.")
-        files += kept
-    return files
+
+def _named(files: list[tuple[Located, ModelFile]]) -> list[ModelFile]:
+    names = told_apart([(file.name, located.folders) for located, file in files])
+    return [replace(file, name=name) for (_, file), name in zip(files, names, strict=True)]
 
 
 def flattened(names: ModelNames) -> list[str]:
@@ -55,8 +74,8 @@ def flattened(names: ModelNames) -> list[str]:
     return flat
 
 
-def candidates(name: str, *, download: bool, progress: Progress = silent) -> list[Candidate]:
-    """A folder gives one for each model in it, and any other name gives one."""
+def locate(name: str, *, download: bool, whole_repos: bool = False, progress: Progress = silent) -> list[Located]:
+    """A folder or a whole repository gives each GGUF file in it, and any other name gives one."""
     if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise InputError(
             f"A model's name must have 1 to {MAX_NAME_LENGTH:,} characters. "
@@ -65,48 +84,30 @@ def candidates(name: str, *, download: bool, progress: Progress = silent) -> lis
     if name.startswith("ollama:"):
         from ggufprobe.sources.ollama import open_ollama
 
-        return [Candidate(as_text(name), partial(open_ollama, as_text(name)))]
-    if name.startswith("hf:"):
-        return [Candidate(as_text(name), partial(_open_remote, as_text(name), download, progress))]
-    if name.lower().startswith(("http://", "https://")):
-        return [Candidate(shown_name(name), partial(_open_remote, as_text(name), download, progress))]
+        return [Located(as_text(name), partial(open_ollama, as_text(name)))]
+    if name.startswith("hf:") or name.lower().startswith(("http://", "https://")):
+        return _remote(as_text(name), download, whole_repos, progress)
+    if re.match(r"(?:hf|(?:www\.)?huggingface)\.co/", name) and not os.path.lexists(name):
+        return _remote(f"https://{as_text(name)}", download, whole_repos, progress)
     if scheme := re.match(r"([a-z0-9]{2,})://", name, re.IGNORECASE):
         raise InputError(f"ggufprobe cannot read {scheme[1]} URLs. Give a path, an ollama: or hf: name, or http(s).")
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        return [_local(path, from_folder=False)]
-    if paths := gguf_files(path):
-        return [_local(file, from_folder=True) for file in paths]
-    if any(path.glob("*.safetensors")):
-        raise InputError(f"{name} holds safetensors, not GGUF. Convert it with llama.cpp's convert_hf_to_gguf.py.")
-    raise InputError(f"{name} holds no .gguf files. `ggufprobe list` shows the models on this machine.")
+    return on_disk(name)
 
 
 def shown_name(name: str) -> str:
-    """The last part of a path or URL, without credentials or a query."""
-    if "://" in name:
-        name = re.sub(r"[?#].*|(?<=://)[^/]*@", "", name)
-    return as_text(Path(name).name[:255])
+    """An hf: name in full, or the last part of a path or URL without credentials or a query."""
+    if name.startswith("hf:"):
+        return as_text(name[:255])
+    return as_text(PurePath(without_secrets(name) if "://" in name else name).name[:255])
 
 
-def as_text(name: str) -> str:
-    """A file name or a message about one need not be valid Unicode, but a record's text must be."""
-    return name.encode(errors="backslashreplace").decode()
-
-
-def _local(path: Path, from_folder: bool) -> Candidate:
-    def open_local() -> ModelFile:
-        file = read_model(LocalFile(path))
-        file.name = as_text(file.name)
-        return file
-
-    return Candidate(as_text(path.name), open_local, from_folder)
-
-
-def _open_remote(name: str, download: bool, progress: Progress) -> ModelFile:
+def _remote(name: str, download: bool, whole_repos: bool, progress: Progress) -> list[Located]:
     # Imported here: the HTTP libraries take longer to load than a local file takes to inspect.
     from ggufprobe.sources.download import open_url
-    from ggufprobe.sources.hub import hub_name, open_hub
+    from ggufprobe.sources.hub import on_hub
+    from ggufprobe.sources.hub_names import hub_name
 
-    on_hub = hub_name(name)
-    return open_hub(on_hub, download, progress) if on_hub else open_url(name, download, progress)
+    if found := hub_name(name):
+        return on_hub(found, download=download, whole_repo=whole_repos, progress=progress)
+    folders = tuple(without_secrets(name).split("/")[2:-1])
+    return [Located(shown_name(name), partial(open_url, name, download, progress), folders)]

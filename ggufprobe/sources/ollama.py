@@ -2,10 +2,13 @@
 
 import os
 import re
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import platformdirs
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.folders import CACHE_REMEDY, cache_folder
@@ -31,7 +34,20 @@ class _Manifest(msgspec.Struct):
 
 def _stores() -> list[Path]:
     chosen = os.environ.get("OLLAMA_MODELS")
-    return [Path(chosen).expanduser()] if chosen else [Path.home() / ".ollama/models", *map(Path, _SERVICE_STORES)]
+    if chosen:
+        return [Path(chosen).expanduser(), *_chosen_in_app()]
+    return [*_chosen_in_app(), Path.home() / ".ollama/models", *map(Path, _SERVICE_STORES)]
+
+
+def _chosen_in_app() -> list[Path]:
+    """The desktop app keeps its "Model location" in its database, and not in the environment."""
+    found = []
+    for folder in Path(platformdirs.user_data_dir("Ollama", appauthor=False)), Path.home() / ".ollama":
+        address = f"{(folder / 'db.sqlite').absolute().as_uri()}?mode=ro"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=1, uri=True)) as database:
+            rows = database.execute("SELECT models FROM settings LIMIT 1")
+            found += [Path(path) for (path,) in rows if isinstance(path, str) and path]
+    return found
 
 
 def _short(parts: list[str]) -> str:
@@ -79,13 +95,25 @@ def open_manifest(manifest: Path, name: str) -> ModelFile:
     store, document = manifest.parents[4], _read(manifest, name)
     children = (_blob(store, child) for child in document.manifests or [])
     for each in [document, *(_read(child, name) for child in children if child.is_file())]:
-        layers = [layer for layer in each.layers or [] if layer.media_type == "application/vnd.ollama.image.model"]
-        blobs = [_blob(store, layer) for layer in layers]
-        if not all(blob.is_file() for blob in blobs):
-            raise InputError(f"The weights of {name} are missing from Ollama's store. Pull it again.")
-        if blobs:
-            return read_model(LocalFile(blobs[0], name) if len(blobs) == 1 else _as_shards(blobs, name), name)
+        if blobs := _layers(store, each, "model", name):
+            file = read_model(LocalFile(blobs[0], name) if len(blobs) == 1 else _as_shards(blobs, name), name)
+            adapters = [_companion(blob, "adapter", name) for blob in _layers(store, each, "adapter", name)]
+            projectors = [_companion(blob, "projector", name) for blob in _layers(store, each, "projector", name)]
+            paths = [path for adapter in adapters for path in adapter.paths]
+            return replace(file, source_name=name, adapters=paths, projector=next(iter(projectors), None))
     raise InputError(f"{name} has no GGUF file: it is a cloud model, or in another format. Pull a tag such as q4_K_M.")
+
+
+def _layers(store: Path, manifest: _Manifest, kind: str, name: str) -> list[Path]:
+    media_type = f"application/vnd.ollama.image.{kind}"
+    blobs = [_blob(store, layer) for layer in manifest.layers or [] if layer.media_type == media_type]
+    if not all(blob.is_file() for blob in blobs):
+        raise InputError(f"The {kind} weights of {name} are missing from Ollama's store. Pull it again.")
+    return blobs
+
+
+def _companion(blob: Path, kind: str, name: str) -> ModelFile:
+    return replace(read_model(LocalFile(blob, f"{name}'s {kind}")), source_name=str(blob))
 
 
 def _read(manifest: Path, name: str) -> _Manifest:

@@ -3,22 +3,26 @@
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.progress import Progress
 from ggufprobe.header.model_file import ModelFile
-from ggufprobe.sources.locate import ModelNames, open_models
+from ggufprobe.sources.locate import Found, ModelNames, find_models
+
+
+def find_runnable(models: ModelNames, progress: Progress) -> Found:
+    """Models that can be timed, on disk. What cannot be is refused by its kind, or left out of its folder."""
+    found = find_models(models, download=True, progress=progress, require=ModelFile.require_runnable)
+    if not found.models:
+        raise InputError("No model was named. Give a GGUF file, a folder, or an ollama: or hf: name.")
+    return found
 
 
 def open_runnable(models: ModelNames, progress: Progress) -> list[ModelFile]:
-    files = open_models(models, download=True, models_only=True, progress=progress)
-    if not files:
-        raise InputError("No model was named. Give a GGUF file, a folder, or an ollama: or hf: name.")
-    for file in files:
-        file.require_runnable()
-    return files
+    return find_runnable(models, progress).models
 
 
 def require_language_model(file: ModelFile) -> None:
     """Quality needs a model that reads text and predicts the next token."""
-    remedy = "Give a text-generating model, or time this one with `ggufprobe bench`."
-    if file.setting("attention.causal") is False or file.count("pooling_type"):
-        raise InputError(f"{file.name} is an embedding or encoder model, not a language model. {remedy}")
+    file.require_runnable()
     if file.token(0) is None:
-        raise InputError(f"{file.name} has no token list, so it is not a language model that reads text. {remedy}")
+        raise InputError(
+            f"{file.name} has no token list, so it is not a language model that reads text. "
+            "Give a text-generating model, or time this one with `ggufprobe bench`."
+        )

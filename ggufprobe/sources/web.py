@@ -3,44 +3,31 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 import httpx2
 
-from ggufprobe import __version__
-from ggufprobe.base.errors import InputError, ProbeError, ResourceError
+from ggufprobe.base.errors import InputError, ResourceError
+from ggufprobe.base.progress import Progress
+from ggufprobe.sources.transfer import NotFound, Unreachable, chunks_of, first_bytes, get, refusal
 
-TIMEOUT_S = 30
 _FIRST_BYTES = 256 << 10
 _LONGEST_STEP = 8 << 20
+_LONGEST_UNSIZED = 16 << 20
 _RANGE = re.compile(r"bytes (?:([0-9]{1,19})-[0-9]+|\*)/([0-9]{1,19})")
-
-
-class Unreachable(ResourceError):
-    """The server did not answer, or not to the end. Another try may succeed."""
-
-
-class NotFound(InputError):
-    """The server has no such file."""
 
 
 class Reply(NamedTuple):
     start: int  # 0 from a server that ignores ranges
     size: int  # of the whole file
     version: str  # the ETag or the date; empty if the server gives neither
-    checksum: str | None  # SHA-256, which only the hub states
     ranged: bool
     chunks: Iterator[bytes]
-
-
-@cache
-def _client() -> httpx2.Client:
-    # httpx drops the Authorization header when a redirect leaves the origin.
-    headers = {"User-Agent": f"ggufprobe/{__version__}", "Accept-Encoding": "identity"}
-    return httpx2.Client(follow_redirects=True, timeout=TIMEOUT_S, headers=headers)
+    # What the hub says of the file, before it redirects to the server that holds it. Empty from any other.
+    commit: str
+    hub_etag: str
 
 
 def parsed_url(text: str) -> httpx2.URL:
@@ -59,44 +46,33 @@ def name_in(url: httpx2.URL) -> str:
     return name.encode()[-200:].decode(errors="ignore") or "model.gguf"
 
 
-def unreachable(host: str, error: Exception) -> Unreachable:
-    cause = str(error).rstrip(".") or type(error).__name__
-    return Unreachable(f"Cannot reach {host}: {cause}. If you are offline, connect and try again, or use a local file.")
-
-
-def refusal(response: httpx2.Response, name: str, from_hub: bool) -> ProbeError:
-    """What an HTTP error means to the user."""
-    host, status, code = response.url.host, response.status_code, response.headers.get("X-Error-Code")
-    log_in = "log in with `hf auth login` or set HF_TOKEN"
-    if code == "GatedRepo":
-        return InputError(f"{name} is gated. Accept its terms on its Hugging Face page, then {log_in}.")
-    if code == "RepoNotFound" or (from_hub and status == 401 and "credentials" not in _hub_message(response)):
-        return NotFound(f"{name}: the repository was not found. Check its spelling; if it is private, {log_in}.")
-    if status in (404, 410):
-        return NotFound(f"{name} was not found on {host} (HTTP {status}). Check its spelling.")
-    if status in (401, 403):
-        remedy = f"Check your token: {log_in}" if from_hub else "Check that the link needs no login and has not expired"
-        return InputError(f"{host} denies access to {name} (HTTP {status}). {remedy}.")
-    if status in (408, 429) or status >= 500:
-        return Unreachable(f"{host} cannot serve {name} now (HTTP {status}). Try again later.")
-    return InputError(f"{host} refused the request for {name} (HTTP {status}). Check the link in a browser.")
-
-
-def _hub_message(response: httpx2.Response) -> str:
-    return str(response.headers.get("X-Error-Message", ""))
-
-
 class WebFile:
-    """Keeps what it has read of the start of the file, so that each byte of a header is fetched once."""
+    """Keeps what it has read of the start of the file, so that each byte of a header is fetched once.
+
+    `likely_header` is the length of a like file's header. It only sizes a request: every byte is still read.
+    """
 
     path: Path | None = None
 
-    def __init__(self, url: httpx2.URL, hub_headers: dict[str, str] | None = None) -> None:
-        self.url, self.name, self._hub_headers = url, name_in(url), hub_headers
+    def __init__(
+        self, url: httpx2.URL, progress: Progress, hub_headers: dict[str, str] | None = None, likely_header: int = 0
+    ) -> None:
+        self.url, self.name = url, name_in(url)
+        self._progress, self._hub_headers, self._likely_header = progress, hub_headers, likely_header
         with self.request(0, _FIRST_BYTES) as reply:
-            self.size, self.version, self.checksum = reply.size, reply.version, reply.checksum
-            self._ranged = reply.ranged
-            self._start = _first(reply.chunks, _FIRST_BYTES)
+            self.size, self.version, self._ranged = reply.size, reply.version, reply.ranged
+            self.commit, self.hub_etag = reply.commit, reply.hub_etag
+            self._start = self._first(reply.chunks, _FIRST_BYTES)
+
+    @property
+    def checksum(self) -> str | None:
+        """SHA-256, which only the hub states."""
+        return self.hub_etag if re.fullmatch("[0-9a-f]{64}", self.hub_etag) else None
+
+    @property
+    def has_validator(self) -> bool:
+        """Whether the server gives anything by which to tell two versions of the file apart."""
+        return bool(self.version or self.hub_etag)
 
     def require_ranges(self) -> None:
         if not self._ranged and self.size > len(self._start) and self._start.startswith(b"GGUF"):
@@ -109,15 +85,20 @@ class WebFile:
         wanted = min(offset + length, self.size)
         while (have := len(self._start)) < wanted:
             self.require_ranges()
-            # A header's length is not known until it has been read. Doubling keeps the requests few.
-            end = min(self.size, max(wanted, have + min(have, _LONGEST_STEP)))
+            end = min(self.size, max(wanted, self._next_end(have)))
             with self.request(have, end) as reply:
                 self.require_unchanged(reply)
-                more = _first(reply.chunks, end - have) if reply.start == have else b""
+                more = self._first(reply.chunks, end - have) if reply.start == have else b""
             if not more:
                 raise Unreachable(f"{self.url.host} did not send the range of {self.name} asked for. Try again.")
             self._start += more
         return self._start[offset : offset + length]
+
+    def _next_end(self, have: int) -> int:
+        """A header's length is not known until it has been read. Doubling keeps the requests few."""
+        if have < self._likely_header:
+            return self._likely_header + 2 * _FIRST_BYTES  # the reader looks that far past a header's end
+        return have + min(have - self._likely_header, _LONGEST_STEP)
 
     def require_unchanged(self, reply: Reply) -> None:
         if (reply.size, reply.version) != (self.size, self.version):
@@ -127,26 +108,23 @@ class WebFile:
         path, mark, query = self.url.raw_path.partition(b"?")
         beside = path.rpartition(b"/")[0] + b"/" + quote(name).encode() + mark + query
         try:
-            return WebFile(self.url.copy_with(raw_path=beside), self._hub_headers)
+            return WebFile(self.url.copy_with(raw_path=beside), self._progress, self._hub_headers)
         except NotFound:
             return None
 
     @contextmanager
     def request(self, start: int, end: int | None = None) -> Iterator[Reply]:
         headers = {**(self._hub_headers or {}), "Range": f"bytes={start}-{'' if end is None else end - 1}"}
-        try:
-            with _client().stream("GET", self.url, headers=headers) as response:
-                yield self._reply(response, start)
-        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-            raise unreachable(self.url.host, error) from None
+        with get(self.url, headers, self._progress) as response:
+            version = response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
+            first, size, ranged, chunks = self._body(response, start)
+            yield Reply(first, size, version, ranged, chunks, *_hub_version(response))
 
-    def _reply(self, response: httpx2.Response, asked: int) -> Reply:
-        headers, chunks = response.headers, response.iter_bytes()
-        version = headers.get("ETag") or headers.get("Last-Modified") or ""
-        stated = [step.headers.get("X-Linked-Etag", "").strip('"') for step in [*response.history, response]]
-        checksum = next((text for text in stated if re.fullmatch("[0-9a-f]{64}", text)), None)
+    def _body(self, response: httpx2.Response, asked: int) -> tuple[int, int, bool, Iterator[bytes]]:
+        """Where it starts, the whole file's size, whether the range was honoured, and the bytes."""
+        headers, chunks = response.headers, chunks_of(response)
         if response.status_code == 416 and not asked:  # an empty file has no first byte
-            return Reply(0, 0, version, checksum, True, iter(()))
+            return 0, 0, True, iter(())
         if not response.is_success:
             raise refusal(response, self.name, self._hub_headers is not None)
         if response.status_code == 206:
@@ -156,23 +134,25 @@ class WebFile:
                     f"{self.url.host} answered a range request for {self.name} wrongly. "
                     "Download the file, and give its path."
                 )
-            return Reply(asked, int(span[2]), version, checksum, True, chunks)
+            return asked, int(span[2]), True, chunks
         length = headers.get("Content-Length", "")
         if re.fullmatch("[0-9]{1,19}", length) and "Content-Encoding" not in headers:
-            return Reply(0, int(length), version, checksum, False, chunks)
-        body = _first(chunks, _FIRST_BYTES)  # a web page, most often, which the header's reader will name
-        if len(body) == _FIRST_BYTES and body.startswith(b"GGUF"):
+            return 0, int(length), False, chunks
+        body = self._first(chunks, _LONGEST_UNSIZED)  # a web page, most often, which the header's reader will name
+        if len(body) == _LONGEST_UNSIZED:
             raise ResourceError(
                 f"{self.url.host} ignores range requests and does not state the size of {self.name}. "
                 "Download the file, and give its path."
             )
-        return Reply(0, len(body), version, checksum, False, iter([body]))
+        return 0, len(body), False, iter([body])
+
+    def _first(self, chunks: Iterator[bytes], length: int) -> bytes:
+        return first_bytes(chunks, length, self.url.host, self._progress)
 
 
-def _first(chunks: Iterator[bytes], length: int) -> bytes:
-    body = bytearray()
-    for chunk in chunks:
-        body += chunk
-        if len(body) > length:
-            break
-    return bytes(body[:length])
+def _hub_version(response: httpx2.Response) -> tuple[str, str]:
+    for step in [*response.history, response]:
+        commit, etag = step.headers.get("X-Repo-Commit"), step.headers.get("X-Linked-Etag") or step.headers.get("ETag")
+        if commit and etag:
+            return commit, etag.removeprefix("W/").strip('"')
+    return "", ""

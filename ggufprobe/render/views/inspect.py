@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from ggufprobe.base import units
-from ggufprobe.records.contents import Against, FileFacts, Inspection, MetadataKey, Share, SizePart, WeightError
+from ggufprobe.records.contents import (
+    KIND_NAMES,
+    Against,
+    FileFacts,
+    Inspection,
+    MetadataKey,
+    Share,
+    SizePart,
+    WeightError,
+)
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.render.document import Block, Heading, Items, Paragraph, Table
 
@@ -15,13 +24,6 @@ MAP_LAYERS = 50  # in one table
 WORST_SHOWN = 10
 VALUE_WIDTH = 72
 MIXED = 0.02  # a type with less of a role's weights than this is its biases
-NOT_A_MODEL = {
-    "vocabulary": "a vocabulary with no weights",
-    "adapter": "an adapter",
-    "projector": "a multimodal projector",
-    "imatrix": "an importance matrix",
-    "other": "not a llama.cpp model",
-}
 
 
 def view(record: Record, details: bool) -> list[Block]:
@@ -88,7 +90,7 @@ def _overview(entries: list[Entry], details: bool) -> list[Block]:
 
 
 def _summary(name: str, facts: FileFacts, found: Inspection) -> list[Block]:
-    lead = name + (f" is {NOT_A_MODEL[facts.kind]}" if facts.kind in NOT_A_MODEL else "") + ": "
+    lead = name + (f" is {KIND_NAMES[facts.kind]}" if facts.kind and facts.kind != "model" else "") + ": "
     if facts.weights:
         lead += f"{weight_count(facts.weights)} weights at {bits(facts.bits_per_weight)} bits each, "
     experts = found.experts and f"{found.experts:,}, of which a token uses {_whole(found.experts_used)}"
