@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -7,23 +8,23 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from huggingface_hub.errors import LocalEntryNotFoundError
+from file_server import serving_hub
 from safetensors.numpy import save_file
 
 from ggufprobe.base.errors import InputError, ResourceError
 from ggufprobe.base.folders import cache_folder
 from ggufprobe.base.progress import Note, silent
-from ggufprobe.sources import demo_model
 from ggufprobe.sources.demo_model import demo_file
 
+REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "a", "b", "ab"]
 NUMBERED_ROWS = np.arange(8.0).repeat(8).reshape(8, 8)
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A folder with a tiny checkpoint, which stands in for the hub."""
-    folder = tmp_path / "hub"
+    """A stand-in for the hub, with a tiny checkpoint."""
+    folder = tmp_path / "checkpoint"
     folder.mkdir()
     config = {"num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8, "vocab_size": len(TOKENS)}
     config |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 64}
@@ -47,14 +48,9 @@ def hub(tmp_path, monkeypatch):
     }
     save_file({name: rows.astype(ml_dtypes.bfloat16) for name, rows in tensors.items()}, folder / "model.safetensors")
 
-    def download(repository, file, local_dir, tqdm_class):
-        local_dir.mkdir(exist_ok=True)
-        with tqdm_class(total=2) as bar:
-            shutil.copy(folder / file, local_dir)
-            bar.update(1)
-
-    monkeypatch.setattr(demo_model, "hf_hub_download", download)
-    return folder
+    with serving_hub(monkeypatch, tmp_path / "hub") as hub:
+        hub.repos[REPO] = {path.name: path.read_bytes() for path in folder.iterdir()}
+        yield hub
 
 
 def failing(error):
@@ -80,16 +76,16 @@ def test_conversion(hub, capfd):
     assert reader.fields["tokenizer.ggml.token_type"].contents() == [3, 3, 3, 1, 1, 1]
     assert reader.fields["tokenizer.chat_template"].contents() == "{{ messages }}"
     assert not list(path.parent.rglob("*.safetensors"))
-    assert ("Downloading HuggingFaceTB/SmolLM2-135M-Instruct", 0.5, None) in events
+    assert ("Downloading model.safetensors", 1, None) in events
     assert isinstance(events[-1], Note)
     assert capfd.readouterr() == ("", "")
 
 
-def test_only_the_first_run_needs_the_network(hub, monkeypatch):
+def test_only_the_first_run_needs_the_network(hub):
     path = demo_file("135M", silent)
-    monkeypatch.setattr(demo_model, "hf_hub_download", failing(LocalEntryNotFoundError("No connection")))
+    hub.status = 503
     assert demo_file("135M", silent) == path
-    with pytest.raises(ResourceError, match=r"Cannot download.*No connection.*Check the network"):
+    with pytest.raises(ResourceError, match=r"HTTP 503.*Try again"):
         demo_file("360M", silent)
 
 
@@ -99,12 +95,12 @@ def test_too_little_space_is_found_before_the_download(hub, monkeypatch):
         demo_file("135M", silent)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(demo_model, "hf_hub_download"), (gguf.GGUFWriter, "write_tensor_data")])
+@pytest.mark.parametrize(("owner", "name"), [(os, "fsync"), (gguf.GGUFWriter, "write_tensor_data")])
 def test_a_disk_that_fills_leaves_no_model(hub, monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, failing(OSError(errno.ENOSPC, "No space left on device")))
     with pytest.raises(ResourceError, match=r"No space left.*Free some space"):
         demo_file("135M", silent)
-    assert not list(cache_folder().rglob("*.gguf*"))
+    assert not list(cache_folder().rglob("*F16.gguf*"))
 
 
 def test_a_cache_that_cannot_be_written(hub):
@@ -114,7 +110,7 @@ def test_a_cache_that_cannot_be_written(hub):
 
 
 def test_a_damaged_download_is_discarded(hub):
-    (hub / "model.safetensors").write_bytes(b"cut")
+    hub.repos[REPO]["model.safetensors"] = b"cut"
     with pytest.raises(ResourceError, match="damaged"):
         demo_file("135M", silent)
     assert not list(cache_folder().rglob("*.safetensors"))

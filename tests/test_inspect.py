@@ -98,7 +98,7 @@ def test_a_bad_file_among_several_has_its_row(tmp_path, cli):
     write(tmp_path / "a/m.gguf"), write(tmp_path / "b/m.gguf"), write_shards(tmp_path / "c", [PAIR[:1], PAIR[1:]])
     page = put(tmp_path / "page.gguf", b"<html>")
     record = inspect([tmp_path, tmp_path / "gone.gguf"])
-    names = ["m.gguf", "m.gguf (2)", "split-00001-of-00002.gguf", "page.gguf", "gone.gguf"]
+    names = ["a/m.gguf", "b/m.gguf", "split-00001-of-00002.gguf", "page.gguf", "gone.gguf"]
     assert [entry.name for entry in record.models] == names
     assert [entry.file and entry.file.weights for entry in record.models] == [49152] * 3 + [None] * 2
     assert record.status == "partial"

@@ -6,7 +6,7 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pytest
-from file_server import serving
+from file_server import serving_hub
 from gguf_files import F32, LLAMA, PAIR, Stored, gguf_bytes, put, shards
 from huggingface_hub import constants
 
@@ -15,7 +15,6 @@ from ggufprobe.base.progress import Note, Step
 from ggufprobe.jobs.inspect import inspect
 from ggufprobe.memory.standin import write_standin
 from ggufprobe.render.output import to_text
-from ggufprobe.sources import download
 from ggufprobe.sources.locate import open_models
 
 WEIGHTS = Stored("output.weight", (1024, 1024), F32, np.random.default_rng(0).bytes(4 << 20))
@@ -25,20 +24,7 @@ SPLIT = shards("m-Q8_0", [PAIR[:1], PAIR[1:]])
 
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
-    with serving() as hub, serving() as hub.cdn:
-        settings = {
-            "ENDPOINT": hub.url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,
-        }
-        for name, value in settings.items():
-            monkeypatch.setattr(constants, name, value)
-        monkeypatch.setenv("HF_TOKEN", "hf_made_up")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "_PAUSE_S", 0)
+    with serving_hub(monkeypatch, tmp_path / "hub") as hub:
         small = dict.fromkeys(["m-Q4_K_S.gguf", "m-BF16.gguf", "m-f16.gguf", "mmproj-f16.gguf"], gguf_bytes())
         split = {f"Q8_0/{name}": content for name, content in SPLIT.items()}
         hub.repos["o/r"] = {"README.md": b"", "m-Q4_K_M.gguf": BIG, **small, **split}
@@ -172,8 +158,8 @@ def test_credentials_and_queries_stay_out_of_the_record(web):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ("hf:o/r", r"(?s)ambiguous.*hf:o/r:Q8_0\n.*hf:o/r:Q4_K_M\n"),
-        ("hf:o/r:Q4", r"could be 2 files"),
+        ("hf:o/r:Q4", r"(?s)matches no file.*hf:o/r:Q8_0\n.*hf:o/r:Q4_K_M\n"),
+        ("hf:o/r@none", "revision was not found"),
         ("hf:o/r:Q2_K", r"(?s)matches no file.*hf:o/r:BF16"),
         ("hf:o/r/none.gguf", "not found"),
         ("hf:o/none", "repository was not found"),

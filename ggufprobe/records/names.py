@@ -53,7 +53,7 @@ def _shortened(names: Sequence[str]) -> tuple[str, list[str]]:
         short = ["/".join([*each, stem[start:]]) for each, stem in zip(folders, stems, strict=True)]
         if not all(stem[start:] for stem in stems):
             return "", list(names)
-    return (stems[0][:start].rstrip("-:/. "), short) if len(set(short)) == len(short) else ("", list(names))
+    return (stems[0][:start].rstrip("-:/. "), short) if len(set(short) - {""}) == len(short) else ("", list(names))
 
 
 def _folders_and_rest(name: str) -> tuple[tuple[str, ...], str]:

@@ -1,7 +1,6 @@
 """From a name on the Hugging Face hub to the files that it means."""
 
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache, partial
@@ -41,14 +40,16 @@ class _Repo:
     """A repository's files as the hub lists them or, failing that, as the cache holds them."""
 
     def __init__(self, name: HubName, progress: Progress) -> None:
-        self._name, self._progress = name, progress
+        said = cache(progress)  # files that are read side by side meet the same trouble
+        self._progress: Progress = lambda event: said(event) if isinstance(event, Note) else progress(event)
+        self._name = name
+        self._headers: dict[str, Future[ModelFile]] = {}
         self.failure: ProbeError | None = None
         try:
             self._files = listing(name, progress)
         except (Unreachable, NotFound) as error:
             self._files, self.failure = list(CachedRepo(name.repo).files(name.revision)), error
         self.sets = [file for file in gguf_sets(self._files) if file.startswith(name.folder)]
-        self._header = cache(partial(self._open, download=False))
 
     def chosen(self, download: bool) -> Located:
         quant, matches = self._name.quant, matching(self._name.quant, self.sets)
@@ -57,7 +58,7 @@ class _Repo:
         file, others = matches[0], matches[1:] if quant else [each for each in self.sets if each != matches[0]]
         if not others:
             return self.located(file, download, shown=self._name.typed)
-        asked = f"{self._name.base}:{quant}" if quant else self._name.base
+        asked = self._name.asked
         more = f" It also matches {', '.join(others[:3])}." if quant else f" `ggufprobe fit {asked}` shows them all."
         note = f"{asked} was taken to mean {file}, as llama.cpp's -hf takes it.{more}"
         self._progress(Note(note))
@@ -70,34 +71,33 @@ class _Repo:
                 f"{self._name.base} holds {len(self.sets):,} GGUF files, and the limit is {MAX_REPO_FILES}. "
                 "Name the files that you want, or give the link to one of its folders."
             )
-        found = [self.located(file, download)._replace(in_group=True) for file in self.sets]
-        if download:
-            return found
-        headers = self._side_by_side()
-        self._header = cache(lambda file: headers[file].result() if file in headers else self._open(file, False))
-        return found
+        if not download:
+            self._read_side_by_side()
+        return [self.located(file, download)._replace(in_group=True) for file in self.sets]
 
-    def _side_by_side(self) -> dict[str, Future[ModelFile]]:
+    def _read_side_by_side(self) -> None:
         """One model's header comes first, since its length tells how much of each other file to ask for."""
-        first = (matching(None, self.sets) or self.sets)[0]
-        self._progress(Step(f"Reading the headers in {self._name.base}", 0))
-        headers = {first: in_background(partial(self._open, first, False))}
-        likely = 0 if headers[first].exception() else headers[first].result().shards[0].length
+        text = f"Reading the headers in {self._name.base}"
+        self._progress(Step(text, 0))
+        first = self._header((matching(None, self.sets) or self.sets)[0])
+        likely = 0 if first.exception() else first.result().shards[0].length
         turns = threading.Semaphore(_AT_ONCE)
         for done, file in enumerate(self.sets):
-            if file != first:
-                turns.acquire()
-                self._progress(Step(f"Reading the headers in {self._name.base}", done / len(self.sets)))
-                headers[file] = in_background(partial(self._open, file, False, likely))
-                headers[file].add_done_callback(lambda _: turns.release())
-        return headers
+            turns.acquire()
+            self._progress(Step(text, done / len(self.sets)))
+            self._header(file, likely).add_done_callback(lambda _: turns.release())
+
+    def _header(self, file: str, likely_header: int = 0) -> Future[ModelFile]:
+        """Each is read once, though a projector belongs to many models."""
+        if file not in self._headers:
+            self._headers[file] = in_background(partial(self._open, file, False, likely_header))
+        return self._headers[file]
 
     def located(self, file: str, download: bool, shown: str | None = None) -> Located:
         name = shown or self._source_name(file)
-        read: Callable[[], ModelFile] = partial(self._open, file, True) if download else lambda: self._header(file)
         return Located(
             name,
-            lambda: replace(read(), name=name),
+            lambda: replace(self._open(file, True) if download else self._header(file).result(), name=name),
             folders=(*self._name.base.removeprefix("hf:").split("/"), *file.split("/")[:-1]),
             projectors=lambda: [self.located(each, False) for each in projectors_of(file, gguf_sets(self._files))],
         )
@@ -137,10 +137,7 @@ class _Repo:
                 refuse_piece(PurePosixPath(file).name)
         lines = [f"  {self._source_name(file)}" for file in self.sets[:_CHOICES_SHOWN]]
         more = [f"  and {len(self.sets) - len(lines)} more"] if len(self.sets) > len(lines) else []
-        asked = f"{self._name.base}:{quant}" if quant else self._name.base
-        return InputError(
-            "\n".join([f"{asked} matches no file that has a model's name. Choose one of:", *lines, *more])
-        )
+        return InputError("\n".join([f"{self._name.asked} matches no file of a model. Choose one of:", *lines, *more]))
 
 
 def _noted(file: ModelFile, note: str) -> ModelFile:

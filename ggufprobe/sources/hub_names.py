@@ -30,6 +30,10 @@ class HubName(NamedTuple):
         """The hf: name of the repository at this revision."""
         return f"hf:{self.repo}" if self.revision == MAIN else f"hf:{self.repo}@{self.revision}"
 
+    @property
+    def asked(self) -> str:
+        return f"{self.base}:{self.quant}" if self.quant else self.base
+
 
 def hub_name(text: str) -> HubName | None:
     """None for a URL that is not a hub model's."""

@@ -1,6 +1,8 @@
 """Which of the files that some names lead to are the models meant, and what to say of the others."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from ggufprobe.base.errors import ProbeError
@@ -87,9 +89,10 @@ def _each_set_once(models: list[tuple[Located, ModelFile]]) -> list[tuple[Locate
 
 def _notes(left_out: list[_Read]) -> list[str]:
     names = told_apart([(each.located.name, each.located.folders) for each in left_out])
+    home = f"{Path.home()}{os.sep}"  # an error may give a path, and a record must not hold this part
     roles = [f"{name} ({each.role})" for name, each in zip(names, left_out, strict=True) if each.role]
     notes = [
-        as_text(f"{name} was left out. {each.problem}")
+        as_text(f"{name} was left out. {each.problem}".replace(home, f"~{os.sep}"))
         for name, each in zip(names, left_out, strict=True)
         if not each.role
     ]

@@ -39,7 +39,8 @@ def view(record: Record, details: bool) -> list[Block]:
         if details or not (several or asked):
             blocks += _contents(entry.file, entry.inspection)
         blocks += asked
-    return blocks
+    notes = [f"{entry.name}: {note}" if several else note for entry in record.models for note in entry.notes]
+    return [*blocks, Items([[note] for note in record.notes + notes])] if record.notes or notes else blocks
 
 
 def weight_count(weights: int | None) -> str:
