@@ -7,6 +7,7 @@ from tiny_models import write_model
 from ggufprobe import InputError
 from ggufprobe.base.errors import EngineError
 from ggufprobe.engine.devices import describe_engine
+from ggufprobe.engine.dry_run import DryRun
 from ggufprobe.engine.flags import combinations
 from ggufprobe.engine.model import Model
 from ggufprobe.engine.worker import Worker
@@ -102,6 +103,25 @@ def test_each_step_down_asks_less_of_the_device_until_it_is_not_used(mixture, se
     assert len(asked_of_it) > 4
     assert asked_of_it == sorted(asked_of_it, reverse=True)
     assert last.devices == "none"
+
+
+@pytest.mark.parametrize(
+    "flags", [{"gpu_layers": 3}, {"gpu_layers": 5, "cpu_moe": 2}, {"gpu_layers": 0, "override_tensor": "attn_q=DEVICE"}]
+)
+def test_the_c_interface_tells_each_devices_share_too(mixture, tiny, server, flags):
+    rules = flags.get("override_tensor", "").replace("DEVICE", f"RPC0[{server}]") or None
+    settings = Settings(**{**SMALL, **flags, "override_tensor": rules}, rpc=server, devices="RPC0")
+    for path in mixture, tiny.Q4_0:
+        found = []
+        with Worker() as worker:
+            for by_c_interface in False, True:
+                worker.host(DryRun, path, by_c_interface=by_c_interface)
+                found.append(worker.call(DryRun.allocate, settings))
+        usual, by_c = found
+        assert sorted(by_c.tensors) == sorted(usual.tensors)
+        assert by_c.pools["RPC0"].weights > 0
+        for name, buffers in usual.pools.items():
+            assert by_c.pools[name] == pytest.approx(buffers, abs=0.01 * 2**20)
 
 
 def test_layers_of_unequal_size_are_shared_by_bytes():

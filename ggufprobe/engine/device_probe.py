@@ -1,50 +1,49 @@
-"""How fast a device reads its memory: a large F16 matrix times one vector does little but read."""
+"""How fast a device reads its memory, and how far away it is. It runs before any model needs the room."""
 
-import ctypes
+import statistics
 import time
 
-from ggufprobe.engine import activity, ggml
-from ggufprobe.engine.devices import buffer_types, device_function, device_of
-from ggufprobe.engine.library import refusal
-from ggufprobe.engine.threads import rest_openmp
+from msgspec.structs import replace
 
-F32, F16 = 0, 1
-MATRICES = 2  # read in turn, so that neither is found in the device's cache
-MATRIX_BYTES = 256 * 2**20
+from ggufprobe.base import intervals
+from ggufprobe.engine import ggml, rpc
+from ggufprobe.engine.devices import device_named, local_gpus
+from ggufprobe.engine.graphs import F16, F32, Workbench, read
+from ggufprobe.records.machine import Device
+
+MOST_BYTES = 512 * 2**20  # far more than a device's cache
+ROOM_SHARE = 0.75
 COLUMNS = 8192
-GRAPH_NODES = 16
-FILLER = 0x2C  # read as any float, this byte is a small normal number: no NaN and no slow subnormal
+READINGS = 8
+WAKING_S = 0.03  # a GPU's clocks take a while to rise
+TRANSFER_BYTES = 2**20  # about a token's logits
 
 
-class DeviceProbe:
-    def __init__(self, buffer_type: str) -> None:
-        device = device_of(buffer_types()[buffer_type])
-        self._backend = ggml.backend_dev_init(device, None)
-        self._set_threads = device_function(device, "ggml_backend_set_n_threads", None, ctypes.c_void_p, ctypes.c_int)
-        context = ggml.init(ggml.InitParams(2**20, None, True))
-        self._graph = ggml.new_graph_custom(context, GRAPH_NODES, False)
-        vector = ggml.new_tensor_3d(context, F32, COLUMNS, 1, 1)
-        for _ in range(MATRICES):
-            matrix = ggml.new_tensor_3d(context, F16, COLUMNS, MATRIX_BYTES // (2 * COLUMNS), 1)
-            ggml.build_forward_expand(self._graph, ggml.mul_mat(context, matrix, vector))
-        buffer = ggml.backend_alloc_ctx_tensors(context, self._backend)
-        if not buffer:
-            raise refusal("There is no room to measure the device's bandwidth")
-        ggml.backend_buffer_clear(buffer, FILLER)
-        self.read_bytes_per_s(1)
+def probed(facts: Device, servers: str | None) -> Device:
+    """The device's facts with its speeds. A large F16 matrix times one vector does little but read."""
+    room = MOST_BYTES if facts.free_bytes is None else ROOM_SHARE * (facts.free_bytes - facts.process_bytes)
+    rows = int(min(MOST_BYTES, room)) // (2 * COLUMNS)
+    if rows < 1:
+        return facts
+    with Workbench(device_named(facts.name, [*rpc.lent_devices(servers), *local_gpus()])) as bench:
+        matrix = bench.tensor(F16, COLUMNS, rows)
+        graph = bench.graph([ggml.mul_mat(bench.context, matrix, bench.tensor(F32, COLUMNS))])
+        bench.allocate()
+        bench.seconds(graph)
+        awake = time.perf_counter() + WAKING_S
+        while time.perf_counter() < awake:
+            bench.seconds(graph)
+        trip_s = statistics.median(read(matrix, 4) for _ in range(READINGS))
+        size = ggml.nbytes(matrix)
+        speeds = [size / _less(bench.seconds(graph), trip_s) for _ in range(READINGS)]
+        facts = replace(facts, read_bytes_per_s=intervals.median_of_series(speeds))
+        if facts.backend != rpc.BACKEND:
+            return facts
+        size = min(size, TRANSFER_BYTES)
+        transfer_s = statistics.median(read(matrix, size) for _ in range(3))
+        return replace(facts, round_trip_s=trip_s, link_bytes_per_s=size / _less(transfer_s, trip_s))
 
-    def read_bytes_per_s(self, threads: int) -> float:
-        if self._set_threads:
-            self._set_threads(self._backend, threads)
-        seconds = min(self._seconds() for _ in range(2))  # a GPU wakes slowly
-        rest_openmp()
-        return MATRICES * MATRIX_BYTES / seconds
 
-    def _seconds(self) -> float:
-        with activity.step():
-            start = time.perf_counter()
-            failed = ggml.backend_graph_compute(self._backend, self._graph)
-            seconds = time.perf_counter() - start
-        if failed:
-            raise refusal("The device's bandwidth cannot be measured")
-        return seconds
+def _less(seconds: float, trip_s: float) -> float:
+    """The time less a round trip, as far as that can be told apart from the trip's own jitter."""
+    return max(seconds - trip_s, trip_s / 10)

@@ -2,24 +2,27 @@
 
 import ctypes
 import re
-from typing import Any
+
+from msgspec.structs import replace
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.engine import ggml, rpc
 from ggufprobe.engine.flags import shares_of
 from ggufprobe.engine.library import VERSION, llama
+from ggufprobe.engine.overhead import overhead_of
 from ggufprobe.records.machine import Device, Engine
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.settings import NO_DEVICES, Settings
 
-CPU, GPU, INTEGRATED_GPU = 0, 1, 2
+CPU, GPU, INTEGRATED_GPU, META = 0, 1, 2, 4
+SHARED = "shared"  # the pool of `-sm tensor`, for which the engine joins its devices into one
 
 
 def describe_engine(servers: str | None = None) -> Engine:
     """`servers` is `Settings.rpc`."""
     features = re.findall(r"(\w+) = 1\b", llama().llama_print_system_info().decode())
     devices = [*rpc.lent_devices(servers), *local_gpus()]
-    return Engine(f"llama-cpp-python {VERSION}", features, [describe_device(device) for device in devices])
+    return Engine(f"llama-cpp-python {VERSION}", features, [_with_overhead(device) for device in devices])
 
 
 def name_of(device: int) -> str:
@@ -49,6 +52,14 @@ def describe_device(device: int) -> Device:
         free_bytes=props.free if props.total else None,
         shares_ram=props.type == INTEGRATED_GPU or backend in ("MTL", "Metal"),
     )
+
+
+def _with_overhead(device: int) -> Device:
+    """A server's overhead is its own, and that of a GPU with no memory of its own shows in the process's size."""
+    if _backend_of(device) in (rpc.BACKEND, "MTL", "Metal") or ggml.backend_dev_type(device) != GPU:
+        return describe_device(device)
+    overhead = overhead_of(device)
+    return replace(describe_device(device), free_bytes=overhead.free_bytes, process_bytes=overhead.process_bytes)
 
 
 def devices_for(settings: Settings) -> list[int]:
@@ -81,6 +92,8 @@ def device_named(name: str, devices: list[int]) -> int:
 
 def usual_gpus() -> list[int]:
     """As llama.cpp chooses: each card once, however many back ends see it, and an integrated one only if alone."""
+    if len(local_gpus()) == 1:  # asking a card's address would take memory on it
+        return local_gpus()
     cards: dict[object, int] = {}
     for device in local_gpus():
         if ggml.backend_dev_type(device) == GPU:
@@ -89,18 +102,12 @@ def usual_gpus() -> list[int]:
     return list(cards.values()) or [each for each in integrated if _backend_of(each) == _backend_of(integrated[0])]
 
 
-def device_function(device: int, name: str, result: Any, *arguments: Any) -> Any:
-    """An optional function of a device's back end, or None."""
-    address = ggml.backend_reg_get_proc_address(ggml.backend_dev_backend_reg(device), name.encode())
-    return address and ctypes.CFUNCTYPE(result, *arguments)(address)
-
-
 def buffer_types() -> dict[str, int]:
     """Each device's own buffer type and the processor's repacking ones, by name."""
     cpu = ggml.backend_dev_by_type(CPU)
     found = [ggml.backend_dev_buffer_type(device) for device in (cpu, *_gpus())]
     pointers = ctypes.POINTER(ctypes.c_void_p)
-    if list_extras := device_function(cpu, "ggml_backend_dev_get_extra_bufts", pointers, ctypes.c_void_p):
+    if list_extras := ggml.device_function(cpu, "ggml_backend_dev_get_extra_bufts", pointers, ctypes.c_void_p):
         found += iter(iter(list_extras(cpu)).__next__, None)  # the list ends with a null
     return {ggml.backend_buft_name(buffer_type).decode(): buffer_type for buffer_type in found}
 
@@ -113,6 +120,8 @@ def device_of(buffer_type: int) -> int:
 def pool_of(buffer_type: int) -> str:
     """RAM, or the name of the GPU that holds buffers of this type."""
     device = device_of(buffer_type)
+    if ggml.backend_dev_type(device) == META:
+        return SHARED
     if ggml.backend_buft_is_host(buffer_type) or device not in _gpus():
         return RAM
     return name_of(device)

@@ -47,6 +47,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "backend_buffer_get_base": (_P, _P),
     "backend_buffer_get_type": (_P, _P),
     "backend_buffer_get_usage": (c_int, _P),
+    "backend_buffer_set_usage": (None, _P, c_int),
     "backend_buft_alloc_buffer": (_P, _P, c_size_t),
     "backend_buft_get_alloc_size": (c_size_t, _P, _P),
     "backend_buft_get_device": (_P, _P),
@@ -73,6 +74,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "backend_register": (None, _P),
     "backend_supports_op": (c_bool, _P, _P),
     "backend_tensor_alloc": (c_int, _P, _P, _P),
+    "backend_tensor_get": (None, _P, _P, c_size_t, c_size_t),
     "backend_tensor_set": (None, _P, _P, c_size_t, c_size_t),
     "add": (_P, _P, _P, _P),
     "build_forward_expand": (None, _P, _P),
@@ -80,14 +82,18 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "flash_attn_ext": (_P, _P, _P, _P, _P, _P, c_float, c_float, c_float),
     "free": (None, _P),
     "get_name": (c_char_p, _P),
+    "get_type_traits": (_P, c_int),
+    "graph_node": (_P, _P, c_int),
     "init": (_P, InitParams),
     "mul": (_P, _P, _P, _P),
     "mul_mat": (_P, _P, _P, _P),
+    "mul_mat_id": (_P, _P, _P, _P, _P),
     "nbytes": (c_size_t, _P),
     "new_graph_custom": (_P, _P, c_size_t, c_bool),
     "new_tensor_3d": (_P, _P, c_int, c_int64, c_int64, c_int64),
     "op_desc": (c_char_p, _P),
     "permute": (_P, _P, _P, c_int, c_int, c_int, c_int),
+    "quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
     "rms_norm": (_P, _P, _P, c_float),
     "rope": (_P, _P, _P, _P, c_int, c_int),
     "swiglu_split": (_P, _P, _P, _P),
@@ -100,6 +106,13 @@ def device_props(device: int) -> DeviceProps:
     props = DeviceProps()
     __getattr__("backend_dev_get_props")(device, props)
     return props
+
+
+def device_function(device: int, name: str, result: Any, *arguments: Any) -> Any:
+    """An optional function of a device's back end, or None."""
+    backend = __getattr__("backend_dev_backend_reg")(device)
+    address = backend and __getattr__("backend_reg_get_proc_address")(backend, name.encode())
+    return address and ctypes.CFUNCTYPE(result, *arguments)(address)
 
 
 def __getattr__(name: str) -> Any:

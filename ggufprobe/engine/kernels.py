@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ggufprobe.base.errors import EngineError
 from ggufprobe.engine import activity, ggml
-from ggufprobe.engine.devices import buffer_types, device_function, device_of
+from ggufprobe.engine.devices import buffer_types, device_of
+from ggufprobe.engine.ggml import device_function
 from ggufprobe.engine.library import refusal
 from ggufprobe.engine.threads import rest_openmp
 

@@ -15,11 +15,15 @@ BACKEND = "RPC"
 ANSWER_S = 10.0
 
 
+class ServerError(ResourceError):
+    """A server is absent, busy, or not one."""
+
+
 def function(name: str, result: Any, *arguments: Any) -> Any:
     """One of the back end's own functions."""
     llama()
     if not (backend := ggml.backend_reg_by_name(BACKEND.encode())):
-        raise ResourceError(f"This build of the engine has no RPC. Set CMAKE_ARGS=-DGGML_RPC=ON, and run: {REINSTALL}")
+        raise ResourceError(f"This build of the engine has no RPC. Build one that has with: {REINSTALL}")
     address = ggml.backend_reg_get_proc_address(backend, f"ggml_backend_rpc_{name}".encode())
     return ctypes.CFUNCTYPE(result, *arguments)(address)
 
@@ -41,7 +45,7 @@ def _register(server: str) -> list[int]:
     with captured_log() as log:
         backend = _in_time(server, lambda: add_server(server.encode()))
     if not backend and "handshake failed" in "".join(log):
-        raise ResourceError(
+        raise ServerError(
             f"What answers at {server} is not an RPC server of this engine's version. Run `ggufprobe serve` there, "
             "from the same release of ggufprobe. Behind an ssh tunnel, this also means that no server is running."
         )
@@ -51,8 +55,8 @@ def _register(server: str) -> list[int]:
     return [ggml.backend_reg_dev_get(backend, index) for index in range(ggml.backend_reg_dev_count(backend))]
 
 
-def _absent(server: str) -> ResourceError:
-    return ResourceError(
+def _absent(server: str) -> ServerError:
+    return ServerError(
         f"There is no RPC server at {server}. Start `ggufprobe serve` on that machine, and the ssh tunnel to it."
     )
 
@@ -64,7 +68,7 @@ def _in_time(server: str, ask: Callable[[], T]) -> T:
     thread.start()
     thread.join(ANSWER_S)
     if not answers:
-        raise ResourceError(
+        raise ServerError(
             f"The RPC server at {server} did not answer in {ANSWER_S:g} s. It takes one client at a time: end the "
             "other program that is using it, or check the address."
         )

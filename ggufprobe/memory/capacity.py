@@ -1,11 +1,15 @@
 """The memory that there is, in RAM and on each device."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.memory import RAM
 
-GPU_RESERVE_BYTES = 2**30  # left for the driver and the desktop, as llama.cpp's own fitting does
+# Left for the desktop, and for the process itself where its share was not measured. llama.cpp's own fitting leaves 1 GiB.
+RESERVE_BYTES = 2**29
+UNMEASURED_RESERVE_BYTES = 2**30
 IMAGINED_GPU = "GPU"
 
 
@@ -13,6 +17,7 @@ class Capacity(NamedTuple):
     ram: int
     devices: dict[str, int]
     sharing_ram: frozenset[str] = frozenset()  # unified memory: these devices have a limit, and no pool of their own
+    process_bytes: Mapping[str, int] = MappingProxyType({})  # what a process holds on each device, with no model
 
     def available(self, pool: str) -> int | None:
         return self.ram if pool == RAM else self.devices.get(pool)
@@ -37,8 +42,11 @@ def capacity_of(machine: Machine, memory: int | None = None, vram: int | None = 
     free = {device.name: ram if device.free_bytes is None else device.free_bytes for device in devices}
     if vram:
         free = {device.name: vram // len(devices) for device in devices} or {IMAGINED_GPU: vram}
+    process_bytes = {device.name: device.process_bytes for device in devices}
+    reserves = {name: RESERVE_BYTES if process_bytes.get(name) else UNMEASURED_RESERVE_BYTES for name in free}
     return Capacity(
         ram=ram,
-        devices={name: count - min(GPU_RESERVE_BYTES, count // 8) for name, count in free.items()},
+        devices={name: count - min(reserves[name], count // 8) for name, count in free.items()},
+        process_bytes=process_bytes,
         sharing_ram=frozenset(device.name for device in devices if device.shares_ram),
     )

@@ -27,6 +27,11 @@ def place(sizer: Sizer, asked: Settings) -> Settings:
     most = sizer.layers + 1  # the output is one more
     if asked.gpu_layers is not None:
         return _with_split(sizer, replace(settings, gpu_layers=min(asked.gpu_layers, most)), room)
+    usable = {name: count for name, count in room.items() if count > sizer.capacity.process_bytes.get(name, 0)}
+    if not usable:  # even a dry run would fail there
+        return _off_devices(settings)
+    if usable != room and not asked.devices and not asked.tensor_split:
+        settings, room = replace(settings, devices="/".join(usable)), usable
     whole = replace(settings, gpu_layers=most)
     return _first_that_fits(sizer, [whole, *_smaller(sizer, whole, move_experts=not asked.cpu_moe)], room)
 
@@ -50,8 +55,12 @@ def _smaller(sizer: Sizer, settings: Settings, *, move_experts: bool) -> list[Se
     if move_experts and any(role_of(tensor.name) == "experts" for tensor in sizer.file.tensors):
         steps += [replace(settings, cpu_moe=count) for count in range(settings.cpu_moe + 1, sizer.layers + 1)]
     steps += [replace(steps[-1], gpu_layers=count) for count in reversed(range(settings.gpu_layers))]
-    # With no layers a GPU still holds a buffer for prompts, and the process's own share.
-    return [*steps[1:], replace(settings, gpu_layers=0, devices=NO_DEVICES, tensor_split=None)]
+    return [*steps[1:], _off_devices(settings)]
+
+
+def _off_devices(settings: Settings) -> Settings:
+    """With `-ngl 0` alone a GPU still holds a buffer for prompts, and the process's own share."""
+    return replace(settings, gpu_layers=0, devices=NO_DEVICES, tensor_split=None)
 
 
 def _first_that_fits(sizer: Sizer, placements: Sequence[Settings], room: Room) -> Settings:
@@ -77,7 +86,7 @@ def _with_split(sizer: Sizer, settings: Settings, room: Room) -> Settings:
     pools = {name: pool for name, pool in allocation.pools.items() if name != RAM}
     cache_a_layer = sum(pool.cache for pool in pools.values()) / max(1, settings.gpu_layers - 1)
     layer_bytes = [cache_a_layer] * sizer.layers + [0]
-    for tensor in allocation.tensors or []:
+    for tensor in allocation.tensors:
         if tensor.pool != RAM:
             layer = layer_of(tensor.name)
             layer_bytes[sizer.layers if layer is None else min(layer, sizer.layers)] += tensor.bytes

@@ -82,7 +82,7 @@ class Sizer:
     def needed(self, settings: Settings) -> dict[str, int]:
         """Bytes by pool."""
         allocation = self.allocate(settings)
-        needed = {name: sum(buffers) for name, buffers in allocation.pools.items()}
+        needed = {name: sum(buffers) + self._device_overhead(name) for name, buffers in allocation.pools.items()}
         needed[RAM] += self._overhead(allocation, settings, settings.ubatch) - self._lazy_bytes()
         return needed
 
@@ -122,10 +122,10 @@ class Sizer:
         margin = self.capacity.margin(needed)
         return Memory(
             weights_bytes=weights,
-            repacked_bytes=None if allocation.tensors is None else _repacked_bytes(allocation),
+            repacked_bytes=_repacked_bytes(allocation),
             cache_bytes=cache,
             compute_bytes=compute,
-            overhead_bytes=self._overhead(allocation, settings, settings.ubatch),
+            overhead_bytes=sum(needed.values()) + self._lazy_bytes() - weights - cache - compute,
             needed_bytes=sum(needed.values()),
             available_bytes=self.capacity.ram,
             margin_bytes=margin,
@@ -141,13 +141,16 @@ class Sizer:
     def mapped_bytes(self, settings: Settings) -> int:
         """Weights that stay in the file's pages, which several workers share and the system can drop."""
         allocation = self.allocate(settings)
-        if not settings.mmap or allocation.tensors is None:
+        if not settings.mmap:
             return 0
         return allocation.pools[RAM].weights - _repacked_bytes(allocation) - self._lazy_bytes()
 
     def _lazy_bytes(self) -> int:
         tables = (tensor for tensor in self.file.tensors if tensor.name == "per_layer_token_embd.weight")
         return sum(tensor.bytes for tensor in tables if tensor.bytes > LAZY_TABLE_BYTES)
+
+    def _device_overhead(self, pool: str) -> int:
+        return self.capacity.process_bytes.get(pool, 0)
 
     def _overhead(self, allocation: Allocation, settings: Settings, step_tokens: int) -> int:
         """The process itself, its logits, and the copy that a matrix product makes of its input."""
@@ -182,8 +185,7 @@ class Sizer:
             default = name.startswith("output") if layer is None else layer >= first
             return next((buffer != "CPU" for pattern, buffer in rules if re.search(pattern, name)), default)
 
-        held = on_cpu.tensors or [Placed(each.name, each.bytes, RAM, "CPU", False) for each in self.file.tensors]
-        placed = {tensor.name: tensor for tensor in held if not (tensor.name == EMBEDDING and tensor.repacked)}
+        placed = {each.name: each for each in on_cpu.tensors if not (each.name == EMBEDDING and each.repacked)}
         if EMBEDDING in placed:
             placed.setdefault("output.weight", placed[EMBEDDING])  # a tied embedding is copied to the GPU
         tensors = [
@@ -201,11 +203,11 @@ class Sizer:
 
 
 def _repacked_bytes(allocation: Allocation) -> int:
-    return sum(tensor.bytes for tensor in allocation.tensors or [] if tensor.repacked)
+    return sum(tensor.bytes for tensor in allocation.tensors if tensor.repacked)
 
 
-def _mapped_span(in_file: list[Tensor], placed: list[Placed] | None) -> int:
+def _mapped_span(in_file: list[Tensor], placed: list[Placed]) -> int:
     """From the first tensor that is used in place to the last."""
-    in_place = {tensor.name for tensor in placed or [] if tensor.pool == RAM and not tensor.repacked}
-    used = [index for index, tensor in enumerate(in_file) if placed is None or tensor.name in in_place]
+    in_place = {tensor.name for tensor in placed if tensor.pool == RAM and not tensor.repacked}
+    used = [index for index, tensor in enumerate(in_file) if tensor.name in in_place]
     return sum(tensor.bytes for tensor in in_file[used[0] : used[-1] + 1]) if used else 0

@@ -5,7 +5,7 @@ from ggufprobe.records.section import Section
 
 
 class Device(Section):
-    """A GPU that the engine can use."""
+    """A GPU that the engine can use, or a device that an RPC server lends."""
 
     name: str
     description: str
@@ -14,6 +14,9 @@ class Device(Section):
     free_bytes: int | None = None
     shares_ram: bool = False
     read_bytes_per_s: Estimate | None = None
+    process_bytes: int = 0  # what each process that runs on it holds there, besides the engine's buffers
+    round_trip_s: float | None = None  # to its server
+    link_bytes_per_s: float | None = None
 
 
 class Engine(Section):

@@ -14,6 +14,7 @@ class Pool(Section):
     compute_bytes: int
     needed_bytes: int
     available_bytes: int | None = None
+    peak_bytes: int | None = None  # measured; for RAM, the peak RSS
 
 
 class RssPoint(Section):
@@ -49,3 +50,5 @@ class Memory(Section):
     peak_private_bytes: int | None = None
     peak_file_backed_bytes: int | None = None
     timeline: list[RssPoint] = []
+    max_context_on_gpu: int | None = None  # the longest with no layer in RAM, but for a mixture's experts
+    projector_bytes: int | None = None  # of weights_bytes

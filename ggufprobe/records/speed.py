@@ -5,8 +5,8 @@ from typing import Literal
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.section import Section
 
-Phase = Literal["prefill", "decode"]
-Bound = Literal["memory", "compute", "mixed", "disk"]
+Phase = Literal["prefill", "decode", "both"]  # the last is llama-bench's -pg: a prompt, then decode
+Bound = Literal["memory", "compute", "mixed", "disk", "network"]
 
 
 class Sample(Section):
@@ -43,11 +43,16 @@ class Speed(Section):
     ceiling_tokens_per_s: float | None = None
     bound: Bound | None = None
     error: str | None = None
+    prompt_tokens: int = 0  # of the phase "both", whose `tokens` are the decoded ones
+    network_share: float | None = None  # of a token's time, from the round trips and transfers that it needs
+    joules_per_token: float | None = None  # of the devices that read its weights
 
     @property
     def test(self) -> str:
         """llama-bench's name for the workload."""
-        return f"{'pp' if self.phase == 'prefill' else 'tg'}{self.tokens}" + (f" @ d{self.depth}" if self.depth else "")
+        name = f"pp{self.tokens}" if self.phase == "prefill" else f"tg{self.tokens}"
+        name = f"pp{self.prompt_tokens}+{name}" if self.phase == "both" else name
+        return f"{name} @ d{self.depth}" if self.depth else name
 
 
 class TracedWork(Section):
@@ -68,3 +73,4 @@ class Trace(Section):
     overhead: float
     operations: list[TracedWork]
     weights: list[TracedWork]  # by tensor role and type
+    replayed: bool = False  # on devices: the matrix products were run again in groups, since a stop costs more than one

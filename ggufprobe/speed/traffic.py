@@ -34,7 +34,7 @@ class Traffic(NamedTuple):
 def weights_read(sizer: Sizer, settings: Settings, tokens: int) -> list[tuple[Placed, float]]:
     """Each weight tensor that a step of so many tokens reads, with the share of it that is read."""
     file = sizer.file
-    placed = sizer.allocate(settings).tensors or [Placed(t.name, t.bytes, RAM, "CPU", False) for t in file.tensors]
+    placed = sizer.allocate(settings).tensors
     used, experts = file.count("expert_used_count"), file.count("expert_count")
     active = min(1, used / experts) if used and experts else 1
     touched = 1 - (1 - active) ** tokens  # an expert is read if any token of the step picks it

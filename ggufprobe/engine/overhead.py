@@ -1,0 +1,39 @@
+"""What a process holds on a GPU besides the engine's buffers. It differs by driver, so it is measured."""
+
+import functools
+from typing import NamedTuple
+
+from ggufprobe.engine import ggml, nvml
+from ggufprobe.engine.graphs import F16, F32, Q8_0, Workbench
+
+WIDTH, TOKENS = 1024, 128
+LEAST_ROOM_BYTES = 256 * 2**20  # with less, a kernel that cannot get its scratch memory would abort the process
+
+
+class Overhead(NamedTuple):
+    free_bytes: int | None  # before this process took any
+    process_bytes: int  # its context, and what the first products add: kernels, a BLAS workspace, scratch pools
+
+
+@functools.cache
+def overhead_of(device: int) -> Overhead:
+    """Ask before anything else in this process opens the device. Only NVIDIA's driver tells what opening takes."""
+    name = ggml.backend_dev_name(device)
+    before = nvml.used_bytes() if name.startswith(b"CUDA") else {}
+    props = ggml.device_props(device)
+    if not props.total:  # CUDA says so of a card that is too full to open, and others of one that draws on RAM
+        return Overhead(0 if name.startswith((b"CUDA", b"ROCm")) else None, 0)
+    context_bytes = nvml.growth(nvml.card_at(props.device_id), before) if before else 0
+    running_bytes = _running_bytes(device) if props.free >= LEAST_ROOM_BYTES else LEAST_ROOM_BYTES
+    return Overhead(props.free + context_bytes, context_bytes + running_bytes)
+
+
+def _running_bytes(device: int) -> int:
+    with Workbench(device) as bench:
+        matrices = [bench.tensor(type_id, WIDTH, WIDTH) for type_id in (F16, Q8_0)]
+        inputs = [bench.tensor(F32, WIDTH, tokens) for tokens in (1, TOKENS)]
+        graph = bench.graph([ggml.mul_mat(bench.context, matrix, each) for matrix in matrices for each in inputs])
+        bench.allocate()
+        free = ggml.device_props(device).free
+        bench.seconds(graph)
+        return max(0, int(free - ggml.device_props(device).free))
