@@ -55,7 +55,9 @@ def desk(tiny, tmp_path, monkeypatch):
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_a_command_example_runs(example, desk, cli):
     name, *arguments = shlex.split(example)[1:]
-    if name == "demo" or "hf:" in example:  # these need the network, so only their options are checked
+    if (
+        name in ("demo", "serve") or "hf:" in example or "--rpc" in example
+    ):  # these need the network: only their options are checked
         assert commands.get_command(None, name).make_context(name, arguments).params
     else:
         # More threads than cores can take minutes, and say nothing about the example.

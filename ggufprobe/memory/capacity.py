@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.memory import RAM
 
-# Left for the desktop, and for the process itself where its share was not measured. llama.cpp's own fitting leaves 1 GiB.
+# Left free for the desktop. Where the process's own share was not measured, as much as llama.cpp's fitting leaves.
 RESERVE_BYTES = 2**29
 UNMEASURED_RESERVE_BYTES = 2**30
 IMAGINED_GPU = "GPU"

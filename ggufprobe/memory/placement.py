@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ggufprobe.engine.flags import without_home
 from ggufprobe.header.roles import layer_of, role_of
 from ggufprobe.memory.sizer import CONTEXT_STEP, Sizer
 from ggufprobe.records.memory import RAM
@@ -18,9 +19,11 @@ Room = dict[str, int]  # bytes by device
 def place(sizer: Sizer, asked: Settings) -> Settings:
     """Fills in what was left open: `-c 0` is the trained context, and the devices get as much as fits.
 
-    What was given stays as it is, whether or not it fits.
+    What was given stays as it is, whether or not it fits. The file's own adapters are applied.
     """
-    settings = replace(asked, context=asked.context or sizer.file.count("context_length") or CONTEXT_STEP)
+    context = asked.context or sizer.file.count("context_length") or CONTEXT_STEP
+    adapters = dict.fromkeys([*map(without_home, sizer.file.adapters), *asked.lora])
+    settings = replace(asked, context=context, lora=tuple(adapters))
     room = {name: sizer.capacity.devices[name] for name in sizer.devices(settings)}
     if not room:
         return replace(settings, gpu_layers=0)
