@@ -15,9 +15,12 @@ from ggufprobe.records.settings import FLAGS, Settings
 _FIRST = ["rpc", "override_tensor"]
 
 
-def server_command(file: ModelFile, settings: Settings, *, has_gpu: bool) -> str:
-    """One line to paste. Without `has_gpu` it leaves `-ngl` to a llama-server that may have one."""
-    return " ".join(["llama-server", *_files(file), *_flags(file, settings, has_gpu)])
+def server_command(file: ModelFile, settings: Settings, *, has_gpu: bool, projector: ModelFile | None = None) -> str:
+    """One line to paste. Without `has_gpu` it leaves `-ngl` to a llama-server that may have one.
+
+    It loads a projector only if one is given, since the placement must have left room for it.
+    """
+    return " ".join(["llama-server", *_files(file, projector), *_flags(file, settings, has_gpu)])
 
 
 def server_flags(file: ModelFile, settings: Settings, *, has_gpu: bool) -> str:
@@ -25,8 +28,29 @@ def server_flags(file: ModelFile, settings: Settings, *, has_gpu: bool) -> str:
     return " ".join(_flags(file, replace(settings, threads=None), has_gpu))
 
 
-def _files(file: ModelFile) -> list[str]:
-    return ["-m", quoted_path(file.path) if file.path else quoted(file.name)]
+def _files(file: ModelFile, projector: ModelFile | None) -> list[str]:
+    if not (file.hub_repo and file.hub_file):
+        model = _fetched(file, "-m", "-mu")
+    else:
+        model = f"-hf {quoted(file.hub)}" if file.hub else f"-hf {quoted(file.hub_repo)} -hff {quoted(file.hub_file)}"
+        if projector is file.projector:  # -hf brings the repository's own
+            return [model]
+        if projector is None:
+            return [model, "--no-mmproj"]
+    return [model, _fetched(projector, "--mmproj", "--mmproj-url")] if projector else [model]
+
+
+def _fetched(file: ModelFile, path_flag: str, url_flag: str) -> str:
+    if file.path:
+        return f"{path_flag} {quoted_path(file.path)}"
+    if file.hub_repo and file.hub_file:
+        from huggingface_hub import hf_hub_url
+
+        return f"{url_flag} {quoted(hf_hub_url(file.hub_repo, file.hub_file))}"
+    if file.source_name.lower().startswith(("http://", "https://")):
+        return f"{url_flag} {quoted(file.source_name)}"
+    # llama.cpp cannot fetch it, so this is its name once it has been downloaded.
+    return f"{path_flag} {quoted_path(Path(file.shards[0].source.name))}"
 
 
 def _flags(file: ModelFile, settings: Settings, has_gpu: bool) -> list[str]:

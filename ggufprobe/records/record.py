@@ -18,6 +18,7 @@ from ggufprobe.records.speed import Speed, Trace
 
 SCHEMA = 1
 Outcome = Literal["pass", "fail", "undecided"]
+Placement = Literal["all on the GPU", "experts in RAM", "split", "RAM only"]
 
 
 class Verdict(Section):
@@ -35,6 +36,7 @@ class Entry(Section):
     file: FileFacts | None = None
     inspection: Inspection | None = None
     memory: Memory | None = None
+    placement: Placement | None = None
     backend: str | None = None
     load_s: float | None = None
     speed: list[Speed] = []
@@ -60,6 +62,8 @@ class Comparison(Section):
 class Recommendation(Section):
     name: str | None
     reason: str
+    runner_up: str | None = None
+    compare_command: str | None = None  # that would measure quality, where the choice was made without it
 
 
 class Budget(Section):
