@@ -33,6 +33,7 @@ class FileServer(ThreadingHTTPServer):
         self.files = {}  # path -> bytes, or a Hollow
         self.repos = {}  # "OWNER/REPO" or "OWNER/REPO@REVISION" -> {file: bytes, or a Hollow}
         self.gated = set()
+        self.renamed = {}  # old name -> new
         self.cdn = None  # the server to which hub downloads are redirected
         self.ranges, self.etags, self.status = True, True, None
         self.refusals = []  # a status and headers for each of the next requests
@@ -78,7 +79,9 @@ class Handler(BaseHTTPRequestHandler):
     def as_hub(self, repo, revision="main", file=None):
         files = self.server.repos.get(repo if revision == "main" else f"{repo}@{revision}")
         commit = COMMIT if revision == "main" else hashlib.sha1(revision.encode()).hexdigest()
-        if repo not in self.server.repos:
+        if repo in self.server.renamed:
+            self.answer(307, {"Location": self.path.replace(repo, self.server.renamed[repo], 1)})
+        elif repo not in self.server.repos:
             self.answer(401, {"X-Error-Code": "RepoNotFound"})
         elif files is None:
             self.answer(404, {"X-Error-Code": "RevisionNotFound"})
@@ -93,8 +96,11 @@ class Handler(BaseHTTPRequestHandler):
             start, size = _stored(files[file])
             digest = hashlib.sha256(start).hexdigest()
             self.server.cdn.files[f"/{digest}"] = files[file]
-            linked = {"X-Linked-Etag": f'"{digest}"', "X-Linked-Size": size, "X-Repo-Commit": commit}
-            self.answer(302, {"Location": f"{self.server.cdn.url}/{digest}", **linked})
+            said = {"X-Linked-Etag": f'"{digest}"', "X-Linked-Size": size, "X-Repo-Commit": commit}
+            # Some mirrors say this only in answer to HEAD.
+            self.answer(
+                302, {"Location": f"{self.server.cdn.url}/{digest}", **(said if self.command == "HEAD" else {})}
+            )
 
     def send_file(self, file):
         server, asked = self.server, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
@@ -153,6 +159,7 @@ def serving_hub(monkeypatch, cache):
         for name, value in {
             "ENDPOINT": hub.url,
             "HF_HUB_CACHE": str(cache),
+            "HF_HUB_DOWNLOAD_TIMEOUT": 0,
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_TELEMETRY": True,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,

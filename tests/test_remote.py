@@ -1,21 +1,25 @@
 import errno
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
 import pytest
-from file_server import serving_hub
+from file_server import Hollow, serving_hub
 from gguf_files import F32, LLAMA, PAIR, Stored, gguf_bytes, put, shards
 from huggingface_hub import constants
 
 from ggufprobe.base.errors import InputError, ProbeError, ResourceError
-from ggufprobe.base.progress import Note, Step
+from ggufprobe.base.progress import Note, Step, silent
 from ggufprobe.jobs.inspect import inspect
 from ggufprobe.memory.standin import write_standin
 from ggufprobe.render.output import to_text
-from ggufprobe.sources.locate import open_models
+from ggufprobe.sources import transfer
+from ggufprobe.sources.locate import find_models, open_models
+from ggufprobe.sources.runnable import find_runnable
 
 WEIGHTS = Stored("output.weight", (1024, 1024), F32, np.random.default_rng(0).bytes(4 << 20))
 BIG = gguf_bytes([*LLAMA, ("tokenizer.ggml.tokens", [f"token {n}" for n in range(30_000)])], [WEIGHTS])
@@ -72,6 +76,8 @@ def test_a_cached_copy_serves_when_the_server_is_down(name, hub, web):
     hub.status = web.status = 503
     assert fetched(name, progress=events.append).path == path
     assert any(isinstance(event, Note) and "copy" in event.text for event in events)
+    for notes in find_runnable(name, silent).notes, inspect(name).models[0].notes:
+        assert "may be out of date" in notes[0]
 
 
 def test_two_runs_share_one_download(name, web):
@@ -191,3 +197,145 @@ def test_offline(name, hub, web, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(ProbeError, match="HF_HUB_OFFLINE"):
         inspect("hf:o/r")
+
+
+def serve(hub, *names, repo="o/x"):
+    """Each file's title is its name, so that a test can tell which was read."""
+    hub.repos[repo] = {
+        name: gguf_bytes([("general.architecture", "clip" if "mmproj" in name else "llama"), ("general.name", name)])
+        for name in names
+    }
+
+
+def read(name, **options):
+    return find_models(name, download=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("quant", "files", "chosen"),
+    [
+        (":F16", ["m-BF16.gguf", "mmproj-F16.gguf", "x-f16.gguf"], "x-f16.gguf"),
+        (":F16", ["m-BF16.gguf", "mmproj-F16.gguf"], None),
+        (":Q8_0", ["._m-Q8_0.gguf", "dflash-m-Q8_0.gguf", "m-mtp-Q8_0.gguf", "m.Q8_0.gguf"], "m.Q8_0.gguf"),
+        (":Q6_K", ["m-Q6_K_L.gguf"], None),
+        (":Q4_K_XL", ["m-UD-Q4_K_XL.gguf"], "m-UD-Q4_K_XL.gguf"),
+        (":Q4_0", ["a-Q4_0.gguf", "b-Q4_0.gguf"], "a-Q4_0.gguf"),
+        ("", ["m-F16.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf"], "m-Q4_K_M.gguf"),
+        ("", ["m-F16.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
+        ("", ["imatrix.gguf", "m-F16.gguf", "m-Q2_K.gguf"], "m-F16.gguf"),
+    ],
+)
+def test_names_resolve_as_in_llama_cpp(hub, quant, files, chosen):
+    serve(hub, *files)
+    if chosen is None:
+        with pytest.raises(InputError, match="matches no file"):
+            read(f"hf:o/x{quant}")
+        return
+    found = read(f"hf:o/x{quant}")
+    assert found.models[0].text("general.name") == chosen
+    assert any(chosen in note for note in found.notes) == (quant in ("", ":Q4_0"))
+
+
+def test_each_file_of_a_repository_has_a_name_that_opens_it(hub):
+    files = ["m-UD-Q4_K_M.gguf", "m-Q4_K_M.gguf", "m.Q8_0.gguf", "a/model.gguf", "b/model.gguf"]
+    serve(hub, *files, "mmproj-F16.gguf", "mmproj-Q8_0.gguf", "a/mmproj-F32.gguf")
+    hub.repos["o/x"] |= {"page.gguf": b"<html>", "m.Q6_K.gguf.part1of2": BIG[:999], "m.Q6_K.gguf.part2of2": b"rest"}
+    found = read("hf:o/x", whole_repos=True)
+    assert {file.hub_file: (file.hub, file.projector.hub_file) for file in found.models} == {
+        "m-UD-Q4_K_M.gguf": ("o/x:UD-Q4_K_M", "mmproj-Q8_0.gguf"),
+        "m-Q4_K_M.gguf": ("o/x:m-Q4_K_M", "mmproj-Q8_0.gguf"),
+        "m.Q8_0.gguf": ("o/x:Q8_0", "mmproj-Q8_0.gguf"),
+        "a/model.gguf": (None, "a/mmproj-F32.gguf"),
+        "b/model.gguf": (None, "mmproj-Q8_0.gguf"),
+    }
+    assert all(read(file.source_name).models[0].text("general.name") == file.hub_file for file in found.models)
+    said = " ".join(found.notes)
+    assert "mmproj-F16.gguf (a multimodal projector)" in said and "web page" in said and "one piece" in said
+    with pytest.raises(InputError, match="join them"):
+        read("hf:o/x:Q6_K")
+
+
+def test_headers_are_read_side_by_side_and_each_in_full(hub, web):
+    """One file has another last token, which a reader that trusted its siblings would miss."""
+    tokens = [f"token {n}" for n in range(60_000)]
+    usual, odd = (gguf_bytes([*LLAMA, ("tokenizer.ggml.tokens", each)]) for each in (tokens, [*tokens[:-1], "odd"]))
+    hub.repos["o/x"] = {f"m-Q{n}_0.gguf": Hollow(odd if n == 5 else usual, 1 << 30) for n in range(1, 9)}
+    web.delay_s = 0.05
+    models = read("hf:o/x", whole_repos=True).models
+    assert [file.token(59_999) == "odd" for file in models] == [n == 5 for n in range(1, 9)]
+    assert web.most_waiting > 1
+    assert web.sent < 8 * 2 * len(usual) and len(web.tokens) <= 4 + 7 * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen"),
+    [
+        ("hf.co/o/x:F16", "main-F16.gguf"),
+        ("https://huggingface.co/o/x/", "main-F16.gguf"),
+        ("https://hf.co/o/x?show_file_info=sub%2Fm-Q2_K.gguf", "sub/m-Q2_K.gguf"),
+        ("https://hf.co/o/x/tree/main/sub", "sub/m-Q2_K.gguf"),
+        ("https://hf.co/o/x/resolve/refs%2Fpr%2F3/pr-F16.gguf?download=true", "pr-F16.gguf"),
+        ("huggingface.co/o/x/blob/refs/pr/3/pr-F16.gguf", "pr-F16.gguf"),
+        ("https://hf.co/o/x/tree/refs%2Fpr%2F3", "pr-F16.gguf"),
+        ("hf:o/x@refs/pr/3:F16", "pr-F16.gguf"),
+        ("hf://o/x@refs/pr/3/pr-F16.gguf", "pr-F16.gguf"),
+    ],
+)
+def test_links_and_revisions(hub, name, chosen):
+    serve(hub, "main-F16.gguf", "sub/m-Q2_K.gguf")
+    serve(hub, "pr-F16.gguf", repo="o/x@refs/pr/3")
+    file = fetched(name)
+    assert (file.text("general.name"), file.hub_repo) == (chosen, None if chosen.startswith("pr") else "o/x")
+    hub.status = 503
+    assert fetched(file.source_name).path == file.path
+
+
+def test_a_repository_that_was_renamed(hub):
+    hub.renamed["old/name"] = "o/r"
+    assert fetched("hf:old/name:Q4_K_M").path.read_bytes() == BIG
+
+
+def test_a_bare_repository_name_gets_a_hint():
+    with pytest.raises(InputError, match="write hf:o/r-GGUF:Q4_K_M"):
+        read("o/r-GGUF:Q4_K_M")
+
+
+def test_what_cannot_run_is_refused_before_its_download(hub, tmp_path):
+    hub.repos["o/x"] = {"m.gguf": gguf_bytes([("general.architecture", "t5")], [WEIGHTS])}
+    with pytest.raises(InputError, match="encoder-decoder"):
+        find_runnable("hf:o/x", silent)
+    with pytest.raises(InputError, match="does not exist"):
+        find_runnable(["hf:o/r:Q4_K_M", tmp_path / "typo.gguf"], silent)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_busy_server_is_waited_for_as_it_asks(name, hub, web, monkeypatch):
+    waits, events = [], []
+    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=waits.append, monotonic=time.monotonic, time=lambda: 0))
+    date = "Thu, 01 Jan 1970 00:00:07 GMT"
+    web.refusals = [(429, {"Retry-After": 3}), (503, {"Retry-After": date}), (429, {"RateLimit": '"api";r=0;t=11'})]
+    assert read(name, progress=events.append).models[0].vocabulary == 30_000
+    assert waits == [3, 7, 11] and any("waiting 11 s" in event.text for event in events)
+    web.refusals = [(429, {"Retry-After": 3600})]
+    with pytest.raises(ResourceError, match="Try again in 3,600 s"):
+        read(name)
+    assert len(waits) == 3
+
+
+@pytest.mark.parametrize("part", ["headers", "body"])
+@pytest.mark.parametrize("slow", ["hub", "web"])
+def test_a_server_that_trickles_is_given_up(hub, web, part, slow, monkeypatch):
+    monkeypatch.setattr(transfer, "TIMEOUT_S", 0.3)
+    monkeypatch.setattr(transfer, "_SLOW_S", 0.1)
+    events = []
+    {"hub": hub, "web": web}[slow].trickle = part
+    with pytest.raises(ResourceError, match=r"stalled|no answer"):
+        read("hf:o/r:Q4_K_M", progress=events.append)
+    assert any(isinstance(event, Note) and "is slow" in event.text for event in events)
+
+
+def test_a_copy_that_cannot_be_checked_is_fetched_again(web):
+    web.etags = False
+    fetched(f"{web.url}/m.gguf")
+    web.files["/m.gguf"] = BIG[:-1] + b"?"
+    assert fetched(f"{web.url}/m.gguf").path.read_bytes() == web.files["/m.gguf"]

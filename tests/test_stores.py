@@ -1,11 +1,15 @@
 import hashlib
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from gguf_files import PAIR, gguf_bytes, put, shards, write, write_shards
 from huggingface_hub import constants
 
 from ggufprobe.base.errors import InputError
+from ggufprobe.header.facts import fingerprint
+from ggufprobe.jobs.inspect import inspect
 from ggufprobe.jobs.list import list_models
 from ggufprobe.render.output import to_text
 from ggufprobe.sources import ollama
@@ -20,7 +24,8 @@ def home(tmp_path, monkeypatch):
     for name in "OLLAMA_MODELS", "LMSTUDIO_HOME", "XDG_CACHE_HOME":
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("LLAMA_CACHE", str(home / "llama"))
-    monkeypatch.setattr("platformdirs.user_cache_dir", lambda name, **options: str(home / name))
+    for folder in "cache", "config", "data":
+        monkeypatch.setattr(f"platformdirs.user_{folder}_dir", lambda name, **options: str(home / name))
     monkeypatch.setattr(ollama, "_SERVICE_STORES", [])
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -106,3 +111,35 @@ def test_list_shows_bad_files_and_says_when_there_are_none(tmp_path, cli):
 def test_names_that_lead_nowhere(name, cause):
     with pytest.raises(InputError, match=cause):
         open_models(name, download=False)
+
+
+def test_a_manifests_adapter_and_projector_come_with_the_model(home):
+    companions = {
+        "adapter": gguf_bytes([("general.architecture", "llama"), ("general.type", "adapter")]),
+        "projector": gguf_bytes([("general.architecture", "clip")]),
+    }
+    base = json.loads(manifest(home, gguf_bytes()))
+    more = [{"mediaType": f"application/vnd.ollama.image.{k}", "digest": blob(home, v)} for k, v in companions.items()]
+    for name, layers in ("base", base["layers"]), ("tuned", base["layers"] + more):
+        pull(home, f"manifests/registry.ollama.ai/library/{name}/latest", json.dumps({"layers": layers}).encode())
+    base, tuned = open_models(["ollama:base", "ollama:tuned"], download=True)
+    assert (base.adapters, base.projector, tuned.projector.kind) == ([], None, "projector")
+    assert [path.read_bytes() for path in tuned.adapters] == [companions["adapter"]]
+    assert fingerprint(base) != fingerprint(tuned)
+    assert "an adapter" in to_text(inspect("ollama:tuned"))
+    tuned.adapters[0].unlink()
+    with pytest.raises(InputError, match=r"adapter.*missing"):
+        open_models("ollama:tuned", download=True)
+
+
+def test_folders_that_were_moved_in_an_app(home, tmp_path):
+    studio = write(tmp_path / "drive/publisher/model/m.gguf")
+    put(home / ".lmstudio/settings.json", json.dumps({"downloadsFolder": str(tmp_path / "drive")}).encode())
+    put(home / "LM Studio/settings.json", b'{"torn')
+    pull(home, "manifests/registry.ollama.ai/library/moved/latest", manifest(home, gguf_bytes()))
+    moved = (home / ".ollama/models").rename(tmp_path / "elsewhere")
+    put(home / ".ollama/db.sqlite", b"no database")
+    with closing(sqlite3.connect(put(home / "Ollama/db.sqlite", b""))) as database, database:
+        database.execute("CREATE TABLE settings (id INTEGER, models TEXT)")
+        database.execute("INSERT INTO settings VALUES (1, ?)", [str(moved)])
+    assert [entry.name for entry in list_models().models] == ["ollama:moved:latest", str(studio)]

@@ -17,16 +17,15 @@ from safetensors import SafetensorError, safe_open
 from ggufprobe.base import units
 from ggufprobe.base.errors import InputError, ResourceError
 from ggufprobe.base.folders import CACHE_REMEDY, atomically, cache_folder, writing
-from ggufprobe.base.progress import Note, Progress, Step, silent
-from ggufprobe.sources.download import fetch
-from ggufprobe.sources.hub_files import remote_file
+from ggufprobe.base.progress import Note, Progress, Step
+from ggufprobe.sources.hub_files import download_to
 from ggufprobe.sources.hub_names import HubName
 
 _WEIGHT_BYTES = {"135M": 270_000_000, "360M": 724_000_000, "1.7B": 3_423_000_000}
 SIZES = tuple(_WEIGHT_BYTES)
 
 _WEIGHTS = "model.safetensors"
-_FILES = ("config.json", "tokenizer_config.json", "tokenizer.json", _WEIGHTS)
+_SETTINGS = ("config.json", "tokenizer_config.json", "tokenizer.json")
 
 
 def demo_file(size: str, progress: Progress) -> Path:
@@ -72,18 +71,12 @@ def _check_space(checkpoint: Path, weight_bytes: int) -> None:
 def _download(repository: str, folder: Path, progress: Progress) -> dict[str, Path]:
     """Not into the hub's cache, since the checkpoint is deleted once it is converted."""
     progress(Step(f"Looking up hf:{repository}"))
-    paths = {}
-    for name in _FILES:
-        file = remote_file(HubName(repository), name, progress)
-        paths[name] = folder / file.hub_etag / name
-        # Only the weights take long enough to report.
-        shown = progress if name == _WEIGHTS else silent
-        fetch(file, paths[name], paths[name].with_suffix(".lock"), CACHE_REMEDY, shown)
-    return paths
+    hub = HubName(repository)
+    return {name: download_to(folder, hub, name, CACHE_REMEDY, progress) for name in (*_SETTINGS, _WEIGHTS)}
 
 
 def _convert(files: dict[str, Path], target: Path, size: str, progress: Progress) -> None:
-    config, tokenizer_config, tokenizer = (json.loads(files[name].read_bytes()) for name in _FILES[:3])
+    config, tokenizer_config, tokenizer = (json.loads(files[name].read_bytes()) for name in _SETTINGS)
     weights = files[_WEIGHTS]
     with safe_open(weights, "numpy") as file:
         shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)

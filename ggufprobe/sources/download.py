@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from ggufprobe.sources.web import WebFile, name_in, parsed_url
 
 _TRIES = 3  # in a row that bring next to nothing
 _PAUSE_S = 0.25
+_WORTH_A_NOTE = 4 << 20
 
 
 def open_url(text: str, download: bool, progress: Progress) -> ModelFile:
@@ -51,7 +53,7 @@ def _read(url: httpx2.URL, download: bool, progress: Progress) -> ModelFile:
     shards = all_shards(given)
     # Each version has a folder of its own, so that parts of two are never joined.
     folder = versions / _digest([(shard.size, shard.version, shard.read(0, 1 << 16)) for shard in shards])
-    if not given.has_validator:
+    if not given.version:
         progress(Note(f"{url.host} gives no ETag or date by which to check a copy, so {first} is fetched each time."))
     for shard in shards:
         fetch(shard, folder / shard.name, folder / f"{shard.name}.lock", CACHE_REMEDY, progress)
@@ -77,21 +79,23 @@ def all_shards(given: WebFile) -> list[WebFile]:
     return shards
 
 
-def fetch(file: WebFile, target: Path, lock: Path, remedy: str, progress: Progress) -> None:
+def fetch(file: WebFile, target: Path, lock: Path, remedy: str, progress: Progress, etag: str = "") -> None:
     """`target` must be a name for this version of the file only: what lies there is reused, or continued.
 
-    With nothing to tell two versions apart, neither an earlier copy nor a part of one is trusted.
+    `etag` is the hub's, which for a large file is its SHA-256.
     """
+    # With nothing to tell two versions apart, neither an earlier copy nor a part of one can be trusted.
+    trusted = bool(file.version or etag)
     with writing(target, remedy):
-        if file.has_validator and has_size(target, file.size):
+        if trusted and has_size(target, file.size):
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         with _locked(lock, file.name, progress):
-            if file.has_validator and has_size(target, file.size):  # another run fetched it meanwhile
+            if trusted and has_size(target, file.size):  # another run fetched it meanwhile
                 return
             partial = target.with_name(f"{target.name}.ggufprobe.incomplete")
             partial.touch()
-            if partial.stat().st_size > file.size or not file.has_validator:
+            if partial.stat().st_size > file.size or not trusted:
                 os.truncate(partial, 0)
             needed, free = file.size - partial.stat().st_size, shutil.disk_usage(target.parent).free
             if needed > free:
@@ -99,9 +103,10 @@ def fetch(file: WebFile, target: Path, lock: Path, remedy: str, progress: Progre
                     f"The disk is too full for {file.name}: it needs {units.size(needed)}, "
                     f"and {target.parent} has {units.size(free)} free. {remedy}"
                 )
-            progress(Note(f"Downloading {file.name} ({units.size(needed)}) into {target.parent}"))
+            if needed >= _WORTH_A_NOTE:
+                progress(Note(f"Downloading {file.name} ({units.size(needed)}) into {target.parent}"))
             _complete(file, partial, progress)
-            _verify(file, partial, progress)
+            _verify(file, partial, etag, progress)
             partial.replace(target)
 
 
@@ -161,13 +166,13 @@ def _append(file: WebFile, partial: Path, progress: Progress) -> None:
                 break
 
 
-def _verify(file: WebFile, partial: Path, progress: Progress) -> None:
+def _verify(file: WebFile, partial: Path, etag: str, progress: Progress) -> None:
     with partial.open("r+b") as written:
         os.fsync(written.fileno())
-        if file.checksum is None:
+        if not re.fullmatch("[0-9a-f]{64}", etag):
             return
         progress(Step(f"Checking {file.name}"))
         found = hashlib.file_digest(written, "sha256").hexdigest()
-    if found != file.checksum:
+    if found != etag:
         partial.unlink()
         raise ResourceError(f"The download of {file.name} does not match its checksum, and was discarded. Try again.")

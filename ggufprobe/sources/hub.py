@@ -19,7 +19,7 @@ from ggufprobe.sources.located import Located
 from ggufprobe.sources.transfer import NotFound, Unreachable, in_background
 
 MAX_REPO_FILES = 200  # of which the headers are read, and held in memory
-_AT_ONCE = 8
+_AT_ONCE = 12
 _CHOICES_SHOWN = 60
 
 
@@ -100,6 +100,7 @@ class _Repo:
             lambda: replace(self._open(file, True) if download else self._header(file).result(), name=name),
             folders=(*self._name.base.removeprefix("hf:").split("/"), *file.split("/")[:-1]),
             projectors=lambda: [self.located(each, False) for each in projectors_of(file, gguf_sets(self._files))],
+            preview=self.located(file, False, name).open if download else None,
         )
 
     def _open(self, file: str, download: bool, likely_header: int = 0) -> ModelFile:

@@ -17,6 +17,7 @@ class Located(NamedTuple):
     folders: tuple[str, ...] = ()  # that lead to it, the outermost first
     in_group: bool = False  # found in a folder or a repository, and not named by the user
     projectors: Callable[[], Iterable["Located"]] = tuple  # files beside it that may be its projector, the best first
+    preview: Callable[[], ModelFile] | None = None  # its header alone, where `open` is a long download
 
     def open_with_projector(self) -> ModelFile:
         file = self.open()

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ggufprobe.base.errors import ProbeError
+from ggufprobe.base.errors import ProbeError, ResourceError
 from ggufprobe.header.kinds import COMPANIONS
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.header.signatures import NotAModel
@@ -45,9 +46,18 @@ def select(
 
 
 def _read(located: Located, require: Callable[[ModelFile], None]) -> _Read:
+    """A file is refused by its header before it is downloaded. A server that gives no header alone is no reason."""
+    if located.preview:
+        with suppress(ResourceError):
+            if not (previewed := _judged(located, located.preview, require)).kept:
+                return previewed
+    return _judged(located, located.open_with_projector, require)
+
+
+def _judged(located: Located, read: Callable[[], ModelFile], require: Callable[[ModelFile], None]) -> _Read:
     file = None
     try:
-        file = located.open_with_projector()
+        file = read()
         require(file)
     except ProbeError as error:
         is_companion = file.kind in COMPANIONS if file else isinstance(error, NotAModel)
@@ -63,10 +73,9 @@ def _of_group(name: str, files: list[_Read]) -> list[_Read]:
         # The trouble with a model matters more than the presence of a projector.
         first = next(each.problem for each in sorted(files, key=lambda each: bool(each.role)) if each.problem)
         raise type(first)(f"{name if '://' not in name else 'That repository'} has no model that can be used. {first}")
-    largest = max((each.file.weights for each in files if each.file and each.file.kind == "model"), default=None)
-    if largest is None or not any(each.kept and each.file and each.file.kind == "model" for each in files):
+    if not (sizes := [each.file.weights for each in files if each.kept and each.file and each.file.kind == "model"]):
         return files
-    return [each._replace(role=_role(each.file, largest)) if each.file and each.kept else each for each in files]
+    return [each._replace(role=_role(each.file, max(sizes))) if each.file and each.kept else each for each in files]
 
 
 def _role(file: ModelFile, largest: int) -> str | None:

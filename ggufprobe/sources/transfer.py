@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import httpx2
+from huggingface_hub import constants
 
 from ggufprobe import __version__
 from ggufprobe.base import units
@@ -21,6 +22,7 @@ TIMEOUT_S = 20.0
 LEAST_BYTES = 64_000  # in each TIMEOUT_S; a server that sends less has stalled
 LONGEST_WAIT_S = 120  # over all the tries of one request
 PAUSE_S = 0.5  # doubled at each try, when the server names no time
+_SLOW_S = 5.0  # after which the user is told
 _TRIES = 4
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ class NotFound(InputError):
 def _client() -> httpx2.Client:
     # httpx drops the Authorization header when a redirect leaves the origin.
     headers = {"User-Agent": f"ggufprobe/{__version__}", "Accept-Encoding": "identity"}
-    return httpx2.Client(follow_redirects=True, timeout=TIMEOUT_S, headers=headers)
+    return httpx2.Client(headers=headers)
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
@@ -59,19 +61,23 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 
 @contextmanager
-def get(url: httpx2.URL, headers: dict[str, str], progress: Progress) -> Iterator[httpx2.Response]:
-    """A response of any status, with its body still to be read by `chunks_of`."""
+def ask(method: str, url: httpx2.URL, headers: dict[str, str], progress: Progress) -> Iterator[httpx2.Response]:
+    """A response of any status, with its body still to be read by `chunks_of`. Only a GET follows redirects."""
+    # A mirror may fetch a file before it answers, and its users allow for that with HF_HUB_DOWNLOAD_TIMEOUT.
+    on_hub = url.netloc == httpx2.URL(constants.ENDPOINT).netloc
+    limit = max(TIMEOUT_S, constants.HF_HUB_DOWNLOAD_TIMEOUT) if on_hub else TIMEOUT_S
     try:
-        with closing(_when_ready(url, headers, progress)) as response:
+        request = _client().build_request(method, url, headers=headers, timeout=limit)
+        with closing(_when_ready(partial(_answer, request, limit, progress), progress)) as response:
             yield response
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise _unreachable(url.host, str(error).rstrip(".") or type(error).__name__) from None
 
 
-def _when_ready(url: httpx2.URL, headers: dict[str, str], progress: Progress) -> httpx2.Response:
+def _when_ready(send: Callable[[], httpx2.Response], progress: Progress) -> httpx2.Response:
     waited = 0.0
     for tries in range(_TRIES - 1):
-        response = _answer(url, headers)
+        response = send()
         asked = _asked_wait(response)
         wait = PAUSE_S * 2**tries if asked is None else asked
         if not _is_busy(response) or waited + wait > LONGEST_WAIT_S:
@@ -81,17 +87,20 @@ def _when_ready(url: httpx2.URL, headers: dict[str, str], progress: Progress) ->
             progress(Note(f"{response.url.host} is busy (HTTP {response.status_code}): waiting {wait:.0f} s."))
         time.sleep(wait)
         waited += wait
-    return _answer(url, headers)
+    return send()
 
 
-def _answer(url: httpx2.URL, headers: dict[str, str]) -> httpx2.Response:
+def _answer(request: httpx2.Request, limit: float, progress: Progress) -> httpx2.Response:
     """The client's own limit is on each read, which a server that trickles its headers never passes."""
-    client = _client()
-    answer = in_background(lambda: client.send(client.build_request("GET", url, headers=headers), stream=True))
+    host = request.url.host
+    answer = in_background(partial(_client().send, request, stream=True, follow_redirects=request.method == "GET"))
+    with suppress(TimeoutError):
+        return answer.result(_SLOW_S)
+    progress(Note(f"{host} is slow: waiting for its answer."))
     try:
-        return answer.result(TIMEOUT_S)
+        return answer.result(limit - _SLOW_S)
     except TimeoutError:
-        raise _unreachable(url.host, f"it gave no answer in {TIMEOUT_S:.0f} s") from None
+        raise _unreachable(host, f"it gave no answer in {limit:.0f} s") from None
 
 
 def _is_busy(response: httpx2.Response) -> bool:
@@ -129,7 +138,7 @@ def first_bytes(chunks: Iterator[bytes], length: int, host: str, progress: Progr
         body += chunk
         if len(body) > length:
             break
-        if not told and time.monotonic() - began > TIMEOUT_S / 4:
+        if not told and time.monotonic() - began > _SLOW_S:
             progress(Note(f"{host} is slow: still reading from it."))
             told = True
     return bytes(body[:length])

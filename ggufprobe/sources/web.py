@@ -11,7 +11,7 @@ import httpx2
 
 from ggufprobe.base.errors import InputError, ResourceError
 from ggufprobe.base.progress import Progress
-from ggufprobe.sources.transfer import NotFound, Unreachable, chunks_of, first_bytes, get, refusal
+from ggufprobe.sources.transfer import NotFound, Unreachable, ask, chunks_of, first_bytes, refusal
 
 _FIRST_BYTES = 256 << 10
 _LONGEST_STEP = 8 << 20
@@ -25,9 +25,6 @@ class Reply(NamedTuple):
     version: str  # the ETag or the date; empty if the server gives neither
     ranged: bool
     chunks: Iterator[bytes]
-    # What the hub says of the file, before it redirects to the server that holds it. Empty from any other.
-    commit: str
-    hub_etag: str
 
 
 def parsed_url(text: str) -> httpx2.URL:
@@ -61,18 +58,7 @@ class WebFile:
         self._progress, self._hub_headers, self._likely_header = progress, hub_headers, likely_header
         with self.request(0, _FIRST_BYTES) as reply:
             self.size, self.version, self._ranged = reply.size, reply.version, reply.ranged
-            self.commit, self.hub_etag = reply.commit, reply.hub_etag
             self._start = self._first(reply.chunks, _FIRST_BYTES)
-
-    @property
-    def checksum(self) -> str | None:
-        """SHA-256, which only the hub states."""
-        return self.hub_etag if re.fullmatch("[0-9a-f]{64}", self.hub_etag) else None
-
-    @property
-    def has_validator(self) -> bool:
-        """Whether the server gives anything by which to tell two versions of the file apart."""
-        return bool(self.version or self.hub_etag)
 
     def require_ranges(self) -> None:
         if not self._ranged and self.size > len(self._start) and self._start.startswith(b"GGUF"):
@@ -115,16 +101,14 @@ class WebFile:
     @contextmanager
     def request(self, start: int, end: int | None = None) -> Iterator[Reply]:
         headers = {**(self._hub_headers or {}), "Range": f"bytes={start}-{'' if end is None else end - 1}"}
-        with get(self.url, headers, self._progress) as response:
-            version = response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
-            first, size, ranged, chunks = self._body(response, start)
-            yield Reply(first, size, version, ranged, chunks, *_hub_version(response))
+        with ask("GET", self.url, headers, self._progress) as response:
+            yield self._reply(response, start)
 
-    def _body(self, response: httpx2.Response, asked: int) -> tuple[int, int, bool, Iterator[bytes]]:
-        """Where it starts, the whole file's size, whether the range was honoured, and the bytes."""
+    def _reply(self, response: httpx2.Response, asked: int) -> Reply:
         headers, chunks = response.headers, chunks_of(response)
+        version = headers.get("ETag") or headers.get("Last-Modified") or ""
         if response.status_code == 416 and not asked:  # an empty file has no first byte
-            return 0, 0, True, iter(())
+            return Reply(0, 0, version, True, iter(()))
         if not response.is_success:
             raise refusal(response, self.name, self._hub_headers is not None)
         if response.status_code == 206:
@@ -134,25 +118,17 @@ class WebFile:
                     f"{self.url.host} answered a range request for {self.name} wrongly. "
                     "Download the file, and give its path."
                 )
-            return asked, int(span[2]), True, chunks
+            return Reply(asked, int(span[2]), version, True, chunks)
         length = headers.get("Content-Length", "")
         if re.fullmatch("[0-9]{1,19}", length) and "Content-Encoding" not in headers:
-            return 0, int(length), False, chunks
+            return Reply(0, int(length), version, False, chunks)
         body = self._first(chunks, _LONGEST_UNSIZED)  # a web page, most often, which the header's reader will name
         if len(body) == _LONGEST_UNSIZED:
             raise ResourceError(
                 f"{self.url.host} ignores range requests and does not state the size of {self.name}. "
                 "Download the file, and give its path."
             )
-        return 0, len(body), False, iter([body])
+        return Reply(0, len(body), version, False, iter([body]))
 
     def _first(self, chunks: Iterator[bytes], length: int) -> bytes:
         return first_bytes(chunks, length, self.url.host, self._progress)
-
-
-def _hub_version(response: httpx2.Response) -> tuple[str, str]:
-    for step in [*response.history, response]:
-        commit, etag = step.headers.get("X-Repo-Commit"), step.headers.get("X-Linked-Etag") or step.headers.get("ETag")
-        if commit and etag:
-            return commit, etag.removeprefix("W/").strip('"')
-    return "", ""
