@@ -1,7 +1,7 @@
 import click
-from benchmarks import commands, peers, predictions
+from benchmarks import commands, headers, peers, predictions
 
 click.Group(
-    commands=[peers.command, commands.command, predictions.memory, predictions.speed],
+    commands=[peers.command, commands.command, headers.command, predictions.memory, predictions.speed],
     help="Prints the tables of docs/performance.md. Run it on a machine that is doing nothing else.",
 )(prog_name="scripts/benchmark")
