@@ -115,6 +115,7 @@ def test_a_list_that_is_itself_the_answer():
         {"options": "A. neon B. zinc C. argon", "answer": "B. zinc"},
         {"options": "neon | zinc | argon", "answer": "zinc"},
         {"C": "argon", "A": "neon", "B": "zinc", "D": "", "answer": "B"},
+        {"target_scores": {"neon": 0, "zinc": 1, "argon": 0}},
         {"option_1": "neon", "option_2": "zinc", "option_3": "argon", "label": "zinc"},
     ],
 )
@@ -185,7 +186,7 @@ def test_one_system_prompt_for_all_keeps_an_examples_own():
 )
 def test_an_unknown_column_of_long_text_is_never_dropped(texts):
     rows = [{"question": "Whence?", "answer": "x", "Hint": text, "Tier": len(text), "Terms": PASSAGE} for text in texts]
-    with pytest.raises(InputError, match=r"long text under 'Hint'.*--columns context=Hint"):
+    with pytest.raises(InputError, match=r"long text or options under 'Hint'.*--columns context=Hint"):
         read_examples(rows)
     assert read_examples(rows, columns="context=hint").examples[0].prompt == f"{texts[0]}\n\nWhence?"
     assert read_examples(rows, columns={"ignore": "Hint"}).left == ["Hint", "Tier", "Terms"]
@@ -225,7 +226,7 @@ def test_an_assertion_sets_the_match(written, wanted):
 def test_a_reply_must_pass_every_assertion():
     checks = [{"type": "icontains-all", "value": ["a.b", "red"]}, {"type": "not-contains", "value": "Sorry"}]
     example = one({"description": PASSAGE, "vars": {"language": "French", "input": "Hi"}, "assert": checks})
-    assert (example.prompt, example.match) == ("French\n\nHi", "regex")
+    assert (example.prompt, example.match) == ("language: French\n\nHi", "regex")
     replies = ["RED\na.b", "red a.b sorry", "red", "red axb", "red a.b\nSorry"]
     assert [bool(regex.search(example.expected, reply)) for reply in replies] == [True, True, False, False, False]
     example = one({"vars": {"question": "Q?"}, "assert": [{"type": "equals", "value": {"a": 1}}]})

@@ -46,6 +46,7 @@ def saved(tmp_path):
         '{"data": [{"input": "Café, in English?", "output": "coffee"}, {"input": "6 * 7?", "output": 42}]}',
         "# Tests\n\n| **Prompt** | `expected` |\n|:--|--:|\n| Café, in English? | coffee |\n|6 * 7?|42\n\nThe end.\n",
         "prompt | expected\n--- | ---\nCafé, in English? | coffee\n\n|prompt|expected|\n|-|-|\n| 6 * 7? | 42 |\n",
+        '```json\n{"v": 1, "input": {"0": "Café, in English?", "5": "6 * 7?"}, "ideal": {"5": 42, "0": "coffee"}}\n```',
         "problem|solution\nCafé, in English?|coffee\n6 * 7?|42\n",
         ',prompt,completion\n0,"Café, in English?",coffee\n1,6 * 7?,42\n',
         '{"prompt": {"0": "Café, in English?", "1": "6 * 7?"}, "target": {"0": "coffee", "1": 42}}',
@@ -118,7 +119,14 @@ def test_expected_answers_are_optional(saved):
         ('prompt,expected\na,1\n"b,2\nc,3\n', "row 3, has a stray or unclosed quote"),
         ("prompt,expected,Expected\na,1,2\n", "two columns named 'expected'"),
         ("question,input,answer\na,b,1\n", "'question' and 'input' could both"),
-        ("prompt,Lösung\na,1\n", "there is 'Lösung'.*--columns expected=Lösung"),
+        ("prompt,Lösung\na,1\n", "there is 'Lösung'.*--columns 'expected=Lösung'"),
+        ("question,W,X,answer\na,b,c,B\nd,e,f,A\n", "letters as answers, but no options.*options=W,X"),
+        ("question,candidates,answer\na,b/c,b\n", "options under 'candidates'"),
+        ("question,answer1,answer2\na,b,c\n", "no expected answers, but there is 'answer1', 'answer2'"),
+        ("input,task,answer\na,Put this word into French,b\nc,Put this word into French,d\n", "under 'task'"),
+        ("question,subject,answer\n,law,b\n", "nothing under prompt"),
+        ("Q: Who?\nA: Me\n\nQ: Why?\nA: So\n", "answers on lines of their own"),
+        ('{"prompts": ["Say {{x}}"], "tests": [{"vars": {"x": 1}}]}', "promptfoo configuration"),
         ("text,category\na,x\nb,y\n", "there is 'category'"),
         ("prompt;expected\na;1,035\n", "row 2: 1,035 could mean 1035 or a decimal"),
         ('{"prompt": "a"}\n{"prompt": }\n', "line 2, is not valid JSON"),
@@ -199,6 +207,11 @@ def test_cells_that_only_look_like_rows(saved):
     assert example.prompt == "Hello, Ann\nWho is greeted?"
     [example] = examples_of(saved('|prompt|expected|\n|-|-|\n|"ls \\| wc<br>What?|counts|\n'))
     assert example.prompt == '"ls | wc\nWhat?'
+
+
+def test_a_title_is_part_of_a_text(saved):
+    [example] = examples_of(saved("Class Index,Title,Description\n3,Rates rise,Banks charge more.\n"))
+    assert (example.prompt, example.expected) == ("Title: Rates rise\n\nDescription: Banks charge more.", "3")
 
 
 def test_a_data_frame():

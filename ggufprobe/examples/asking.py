@@ -27,7 +27,7 @@ def chat_of(row: Row, columns: Columns, options: Options, system: str | None) ->
         raise InputError(f"{prompt!r} is a list. Give the prompt as text, or a chat as messages with roles.")
     parts = [
         *map(as_text, columns.cells(row, "instruction").values()),
-        *_passages(columns.cells(row, "context"), named=len(columns.of("context")) > 1),
+        *_passages(columns.cells(row, "context"), named=len(columns.of("context", "assertions")) > 1),
         *([as_text(row.cells[prompt])] if prompt else []),
         *map(as_text, columns.cells(row, "suffix").values()),
     ]

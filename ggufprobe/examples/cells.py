@@ -12,7 +12,7 @@ from ggufprobe.base.errors import InputError
 
 _LONGEST_LITERAL = 200_000  # Python's parser takes some hundred bytes for each character
 _STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_NUMPY_SPELLING = re.compile(rf"({_STRING})(\s+(?=['\"]))?|array(?=\()|,\s*dtype=[^()]*")
+_NUMPY_SPELLING = re.compile(rf"(?<!\\)({_STRING})(\s+(?=['\"]))?|array(?=\()|,\s*dtype=[^()]*")
 
 
 def plain_value(value: Any) -> Any:
@@ -36,7 +36,7 @@ def as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
-        is_json = isinstance(value, dict | list | bool)
+        is_json = isinstance(value, dict | list | bool | bytes | set)
         text = json.dumps(value, ensure_ascii=False) if is_json else str(value).strip()
         text.encode()  # JSON can spell half of a surrogate pair, which no tokenizer takes
     except (TypeError, ValueError, RecursionError) as error:

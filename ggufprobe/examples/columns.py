@@ -7,14 +7,17 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from ggufprobe.base.errors import InputError
+from ggufprobe.base.shell import quoted
 from ggufprobe.examples import names as known
 from ggufprobe.examples.cells import as_text, words_of
-from ggufprobe.examples.names import ANSWER_ROLES, ASKING_ROLES, Names, is_about_the_row, option_mark, plain_name
+from ggufprobe.examples.names import ANSWER_ROLES, ASKING_ROLES, Names, flag, is_about_the_row, option_mark, plain_name
 from ggufprobe.examples.rows import Row
 
 Roles = dict[str, str]  # by column
 
 _MOST_COLUMNS = 500
+_LIKE_OPTIONS = re.compile(r"(?:\w+ )?(?:option|choice|candidate|alternative|distractor)s?(?: \w)?|mc \d targets")
+_LIKE_AN_INSTRUCTION = re.compile(r"task|instruct|prompt|direction|rule|guid|template|system|context|policy")
 _LONG_ON_AVERAGE = 5  # words
 _LONG_ONCE = 12
 # Chinese, Japanese and Thai have no spaces, and neither has much code.
@@ -40,7 +43,7 @@ class Columns(NamedTuple):
                 spare = "context" if roles[0] == "prompt" else "ignore"
                 raise InputError(
                     f"{first!r} and {other!r} could both be the {roles[0]} text. "
-                    f"Give each its role, as in --columns {roles[0]}={first},{spare}={other}."
+                    f"Give each its role, as in --columns {quoted(f'{roles[0]}={first},{spare}={other}')}."
                 )
         return first
 
@@ -65,26 +68,45 @@ def assign_roles(rows: list[Row], names: Names, source: str) -> Columns:
             f"{source} has nothing under prompt, question, text or messages. It has {_listed(columns)}. "
             "Name the columns with --columns prompt=NAME,expected=NAME."
         )
-    for column in columns:
-        if column not in roles:
-            _refuse_part_of_the_task(column, rows, used, source)
+    unknown = [column for column in columns if column not in roles]
+    _refuse_what_cannot_be_asked(unknown, used, source)
+    if unread := [column for column in unknown if _may_be_part_of_the_task(column, rows, used)]:
+        raise InputError(
+            f"{source} has long text or options under {_listed(unread)}, which may be part of the task. Show it to the "
+            f"model with {flag('context', unread[0])}, or give it another role, or add {flag('ignore', *unread)}."
+        )
     return Columns(used, [column for column in columns if column not in used])
 
 
 def refuse_misnamed_answers(columns: Columns, rows: list[Row], names: Names, source: str) -> None:
     """For examples without answers. Those under an unknown name would be ignored, and the run would score none."""
-    if "ignore" in names.given.values():  # whoever leaves a column out has looked at them all
-        return
     has_question = any(known.usual_role(column) in ("prompt", "instruction", "messages") for column in columns.used)
-    for column in columns.left:
-        may_be_labels = not has_question and plain_name(column) in ("category", "topic", "type", "tag", "language")
-        is_index = plain_name(column) in ("column 1", "unnamed 0", "")
-        is_known = is_about_the_row(column) or is_index or known.usual_role(column)
-        if may_be_labels or not (is_known or _is_constant(column, rows)):
-            raise InputError(
-                f"{source} has no expected answers, but there is {column!r}. "
-                f"Add --columns expected={column} if it holds them, or else --columns ignore={column}."
-            )
+    label_names = () if has_question else ("category", "topic", "type", "tag", "language")
+    suspects = _unexplained(columns, rows, names)
+    suspects += [each for each in columns.left if plain_name(each) in label_names and not names.given_role(each)]
+    if suspects:
+        raise InputError(
+            f"{source} has no expected answers, but there is {_listed(suspects)}. "
+            f"Add {flag('expected', suspects[0])} if that holds them, or else {flag('ignore', *suspects)}."
+        )
+
+
+def refuse_misnamed_options(columns: Columns, rows: list[Row], names: Names, source: str) -> None:
+    """For examples whose answers are letters that the questions do not show."""
+    if suspects := _unexplained(columns, rows, names):
+        raise InputError(
+            f"{source} has letters as answers, but no options. If they are under {_listed(suspects)}, name them in "
+            f"order, as in {flag('options', *suspects)}, or else add {flag('ignore', *suspects)}."
+        )
+
+
+def _unexplained(columns: Columns, rows: list[Row], names: Names) -> list[str]:
+    return [
+        column
+        for column in columns.left
+        if not (names.role(column) or is_about_the_row(column) or _is_constant(column, rows))
+        and plain_name(column) not in ("column 1", "unnamed 0", "")  # a data frame's index
+    ]
 
 
 def _kind(role: str) -> str:
@@ -114,7 +136,9 @@ def _usual_roles(columns: list[str], rows: list[Row]) -> Roles:
             del roles[column]
     if "text" in roles and _holds_whole_examples("text", rows, roles):
         roles["text"] = "ignore"
-    return roles | dict.fromkeys(_option_columns(columns), "options")
+    # With no key beside them, answer1 and answer2 are more likely to be answers than options.
+    offered = [column for column in columns if answers or not plain_name(column).startswith("answer")]
+    return roles | dict.fromkeys(_option_columns(offered), "options")
 
 
 def _rank(column: str) -> int:
@@ -151,7 +175,8 @@ def _text_roles(columns: list[str], roles: Roles) -> Roles:
     if "assertions" in taken:  # promptfoo puts all its variables in the prompt
         texts += [column for column in unknown if not column.startswith("__") and column not in ("metadata", "id")]
     elif not taken & {"prompt", "messages", "instruction"}:
-        texts += [column for column in unknown if plain_name(column) in known.HEADINGS]
+        headings = [column for column in unknown if plain_name(column) in known.HEADINGS]
+        texts += headings if texts or any(plain_name(column) == "description" for column in headings) else []
     if "prompt" in taken and taken & set(ANSWER_ROLES):
         return dict.fromkeys(texts, "context")
     if taken & {"prompt", "messages"}:
@@ -159,25 +184,29 @@ def _text_roles(columns: list[str], roles: Roles) -> Roles:
     return dict.fromkeys(texts, "prompt" if len(texts) == 1 else "context")
 
 
-def _refuse_part_of_the_task(column: str, rows: list[Row], used: Roles, source: str) -> None:
+def _refuse_what_cannot_be_asked(unknown: list[str], used: Roles, source: str) -> None:
+    for column in unknown:
+        if plain_name(column) in known.MEDIA:
+            raise InputError(
+                f"{source} has {column!r}, and only text can be asked. "
+                f"If the examples can be answered without it, add {flag('ignore', column)}."
+            )
+        if column in ("__threshold", "threshold", "__transform") and "assertions" in used.values():
+            raise InputError(f"{source} has {column!r}, which would change how its assertions are scored. Remove it.")
+
+
+def _may_be_part_of_the_task(column: str, rows: list[Row], used: Roles) -> bool:
     name = plain_name(column)
-    if name in known.MEDIA:
-        raise InputError(
-            f"{source} has {column!r}, and only text can be asked. "
-            f"If the examples can be answered without it, add --columns ignore={column}."
-        )
-    if column in ("__threshold", "threshold", "__transform") and "assertions" in used.values():
-        raise InputError(f"{source} has {column!r}, which would change how its assertions are scored. Remove it.")
-    if is_about_the_row(column) or name in known.REPLIES or _is_constant(column, rows):
-        return
+    if is_about_the_row(column) or name in known.REPLIES:
+        return False
+    if _LIKE_OPTIONS.fullmatch(name) and "options" not in used.values():
+        return True
+    if _is_constant(column, rows) and not _LIKE_AN_INSTRUCTION.search(name):
+        return False
     texts = [(words_of(row.cells[column]), row) for row in rows if column in row.cells]
     lengths = [len(_WORD.findall(text[:2000])) for text, _ in texts]
     is_long = fmean(lengths) >= _LONG_ON_AVERAGE or max(lengths) >= _LONG_ONCE
-    if is_long and not all(_is_in_used_columns(text, row, used) for text, row in texts):
-        raise InputError(
-            f"{source} has long text under {column!r}, which may be part of the task. Show it to the model with "
-            f"--columns context={column}, or use expected={column} if it is the answer, or ignore={column}."
-        )
+    return is_long and not all(_is_in_used_columns(text, row, used) for text, row in texts)
 
 
 def _is_constant(column: str, rows: list[Row]) -> bool:

@@ -3,15 +3,13 @@
 import re
 from typing import Any
 
-import regex
-
 from ggufprobe.examples.cells import as_text, is_blank, structure_in
 from ggufprobe.examples.names import REPLIES, plain_name
 
 _LISTS_OF_ANSWERS = ("answers", "ideal", "targets", "references")
 _ASKS_FOR_A_LIST = re.compile(r"(?i)json|\b(?:array|as an? (?:\w+ )?list|return an? (?:\w+ )?list)\b")
 _RESULT_LINE = re.compile(r"\S\s+#### ?([^\n#]{1,60})\Z")
-_BOXED = regex.compile(r"\\boxed ?(\{((?:[^{}]++|(?1))*+)\})")
+_BOX = re.compile(r"\\boxed ?\{")
 _LAST_CHARACTERS = 5000  # of a solution, in which its result is looked for
 
 
@@ -32,7 +30,17 @@ def result_of(solution: str) -> str:
     end = solution[-_LAST_CHARACTERS:]
     if marked := _RESULT_LINE.search(end):
         return marked[1].strip()
-    return ", ".join(dict.fromkeys(boxed[2].strip() for boxed in _BOXED.finditer(end))) or solution
+    return ", ".join(dict.fromkeys(filter(None, map(_inside_braces, _BOX.split(end)[1:])))) or solution
+
+
+def _inside_braces(rest: str) -> str | None:
+    """The text up to the brace that closes one opened just before it."""
+    depth = 1
+    for brace in re.finditer(r"(?<!\\)[{}]", rest):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return rest[: brace.start()].strip()
+    return None
 
 
 def _annotated_answers(value: Any) -> list[Any] | None:

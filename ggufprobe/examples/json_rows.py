@@ -22,6 +22,11 @@ def json_rows(text: str, name: str, names: Names) -> Iterator[tuple[str, object]
         line += text.count("\n", counted_to, start.start())
         counted_to = start.start()
         value, position = _json_value(text, start.start(), name, line)
+        if isinstance(value, dict) and "prompts" in value and "tests" in value:
+            raise InputError(
+                f"{name} is a promptfoo configuration, and its prompt templates are not filled in. "
+                "Give its list of tests alone, and the wording around them with --system."
+            )
         if (rows := rows_in(value, names)) is None:
             yield f"{name}, line {line}", value
         else:
@@ -67,6 +72,8 @@ def _opened(key: str, value: Any, row: dict[Any, Any]) -> dict[str, Any]:
         form = value["text"].get("format") if isinstance(value.get("text"), dict) else None
         rest = {inner: cell for inner, cell in value.items() if inner not in ("instructions", "text")}
         return {**rest, "system": value.get("instructions"), "response_format": form}
+    if key == "target_scores":  # BIG-bench marks the right option with a 1
+        return {"options": list(value), "answers": [option for option, score in value.items() if score == 1]}
     if key == "options" and "vars" in row:
         return {f"__{inner}": cell for inner, cell in value.items()}
     return value if key in _ENVELOPES or (key == "question" and "stem" in value) else {key: value}
@@ -77,14 +84,20 @@ def _all_are(kind: type, values: object) -> bool:
 
 
 def _rows_by_column(value: dict[Any, Any], names: Names) -> Iterable[object] | None:
-    """{column: {index: cell}}, which is pandas' default, or {column: [cells]}."""
-    columns = list(value.values())
-    asked = [cells for name, cells in value.items() if names.asks(name) and name not in _ENVELOPES]
-    if _all_are(dict, columns) and all(cells.keys() == columns[0].keys() for cells in columns):
-        if (asked and "stem" not in columns[0]) or all(str(index).isdigit() for index in columns[0]):
-            return ({name: cells[index] for name, cells in value.items()} for index in columns[0])
-    elif _all_are(list, columns) and len(set(map(len, columns))) == 1 and asked and not any(map(is_chat, asked)):
-        return (dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True))
+    """{column: {index: cell}}, which is pandas' default, or {column: [cells]}. A lone value is for every row."""
+    columns: dict[Any, Any] = {name: cells for name, cells in value.items() if isinstance(cells, dict | list)}
+    shared = {name: cell for name, cell in value.items() if name not in columns}
+    asked = [cells for name, cells in columns.items() if names.asks(name) and name not in _ENVELOPES]
+    if any(map(names.asks, shared)):
+        return None
+    if _all_are(dict, list(columns.values())):
+        indexes = dict.fromkeys(index for cells in columns.values() for index in cells)
+        are_alike = not shared and len(columns) > 1 and all(len(cells) == len(indexes) for cells in columns.values())
+        if (asked and are_alike) or (indexes and all(str(index).isdigit() for index in indexes)):
+            return (shared | {name: cells.get(index) for name, cells in columns.items()} for index in indexes)
+    are_lists = _all_are(list, list(columns.values())) and len(set(map(len, columns.values()))) == 1
+    if are_lists and asked and not any(map(is_chat, asked)) and "expected" not in map(names.role, shared):
+        return (shared | dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.examples.cells import as_text, is_blank, structure_in
-from ggufprobe.examples.names import option_mark, plain_name
+from ggufprobe.examples.names import flag, option_mark, plain_name
 
 # The lists of MMLU and HellaSwag, whose keys are indexes in the programmer's sense.
 _COUNTED_FROM_ZERO = ("choices", "endings")
@@ -96,7 +96,7 @@ def _listed(value: Any, column: str) -> Options:
     if not isinstance(texts, list) or not isinstance(marks, list) or any(map(is_blank, texts)):
         raise InputError(
             f'{column!r} is not a list of options. Write it as ["one", "two"], '
-            f"or show it as it is with --columns context={column}."
+            f"or show it as it is with {flag('context', column)}."
         )
     return Options(tuple(map(as_text, texts)), tuple(map(as_text, marks)) if None not in marks else ())
 

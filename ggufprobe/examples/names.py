@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ggufprobe.base import options
 from ggufprobe.base.errors import InputError
+from ggufprobe.base.shell import quoted
 
 # Roles that hold the answer. All but the first also say how to read it.
 ANSWER_ROLES = ("expected", "accepted", "json", "index0", "index1", "assertions")
@@ -33,14 +34,17 @@ ANSWER_RANKS = (
     _set("target, targets, output, completion, response, reference, references, correct") | LABELS,
     _set("solution"),
 )
-HEADINGS = _set("title, subject, headline, description")  # part of a text, but only a caption beside a question
+HEADINGS = _set("title, subject, description")  # part of a text, but only a caption beside a question
 MEDIA = _set("image, images, image url, image path, audio, video")
 _NAMES = {
     "prompt": _set(
         "prompt, prompts, question, questions, input, inputs, problem, query, user input, user message, user prompt, "
-        "question stem, stem, ctx, goal"
+        "question text, question stem, stem, ctx, goal"
     ),
-    "text": _set("text, sentence, content, body, review, tweet, message, ticket, email, utterance"),
+    "text": _set(
+        "text, sentence, content, body, review, tweet, message, ticket, email, sms, utterance, headline, input text, "
+        "review text, comment text, ticket text, tweet text"
+    ),
     "context": _set(
         "context, contexts, retrieved contexts, passage, passages, article, document, documents, paragraph, story, "
         "background, premise, hypothesis, sentence 1, sentence 2, question 1, question 2"
@@ -60,7 +64,7 @@ _NAMES = {
     "format": _set("response format"),
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names}
-_OPTION = re.compile(r"(?:(?:option|choice|answer|ending|sol) |op)?([a-z])|(?:option|choice|ending|sol) (\d\d?)")
+_OPTION = re.compile(r"(?:(?:option|choice|answer|ending|sol) |op)?([a-z])|(?:option|choice|answer|ending|sol) (\d\d?)")
 _DISTRACTOR = re.compile(r"(?:distractor|(?:incorrect|wrong) answer) \d")
 _ABOUT_THE_ROW = re.compile(
     r"(?:.+ )?(?:id|idx|uuid|url)|no|nr|ind|index|number|name|notes?|comments?|category|source|tags?|meta|metadata|"
@@ -109,6 +113,11 @@ def is_about_the_row(name: object) -> bool:
     return str(name).startswith("__") or bool(_ABOUT_THE_ROW.fullmatch(plain_name(name)))
 
 
+def flag(role: str, *columns: str) -> str:
+    """The --columns that gives these columns a role, for a message. Names match without their commas."""
+    return f"--columns {quoted(role + '=' + ','.join(column.replace(',', ' ') for column in columns))}"
+
+
 def read_names(columns: str | Mapping[str, str] | None) -> Names:
     """--columns: `prompt=Text,expected=Label`. Several columns may follow one role, as in `options=W,X,Y,Z`."""
     if isinstance(columns, Mapping):
@@ -116,8 +125,8 @@ def read_names(columns: str | Mapping[str, str] | None) -> Names:
     given: dict[str, str] = {}
     role = None
     for word in options.words(columns):
-        before, equals, name = (part.strip() for part in word.rpartition("="))
-        role = before.lower() if equals else role
+        before, equals, after = word.partition("=")
+        role, name = (before.strip().lower(), after.strip()) if equals else (role, word)
         if role is None or role not in _GIVEN_ROLES or not name:
             raise InputError(
                 f"--columns takes ROLE=COLUMN, as in prompt=Text,expected=Label, not {word!r}. "

@@ -1,5 +1,6 @@
 """The user's own task: prompts or chats, and the answers that they should get."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from ggufprobe.base.errors import InputError
 from ggufprobe.examples.asking import asking_for_a_label, chat_of, unnamed_labels
 from ggufprobe.examples.assertions import Wanted, read_assertions
 from ggufprobe.examples.cells import as_text, structure_in
-from ggufprobe.examples.columns import Columns, assign_roles, refuse_misnamed_answers
+from ggufprobe.examples.columns import Columns, assign_roles, refuse_misnamed_answers, refuse_misnamed_options
 from ggufprobe.examples.conversations import Message, answer_in, is_chat, read_messages, read_tools
 from ggufprobe.examples.example import Example
 from ggufprobe.examples.expected import answers_in, result_of
@@ -59,6 +60,8 @@ def read_examples(
             f"{unanswered[0]}: there is no expected answer, though other examples have one. "
             "Add it, or remove the example."
         )
+    elif all(_lacks_its_options(each.example) for each in read):
+        refuse_misnamed_options(layout, rows, names, source_name(source))
     examples, how = _with_letters(read, layout)
     if labels := unnamed_labels(examples, layout):
         examples, how = [asking_for_a_label(each, labels) for each in examples], "labels, which the prompt now lists"
@@ -107,6 +110,11 @@ def _wanted(row: Row, layout: Columns, key: str | None, reply: Message | None, a
     if asserted.answers and answers:
         raise InputError("there are both assertions and an answer. Leave one out with --columns ignore=NAME.")
     return asserted if asserted.answers else Wanted(list(dict.fromkeys(answers)))
+
+
+def _lacks_its_options(example: Example) -> bool:
+    letter = re.fullmatch(r"\(?([A-Ja-j])\)?", example.expected or "")
+    return not example.options and letter is not None and not re.search(rf"(?i)\b{letter[1]}[.):]", example.prompt)
 
 
 def _with_letters(read: list[_Read], layout: Columns) -> tuple[list[Example], str | None]:

@@ -83,7 +83,7 @@ def _python_rows(source: Any, names: Names) -> Iterator[tuple[str, object]]:
 
 
 def _file_rows(path: str, names: Names) -> Iterable[tuple[str, object]]:
-    text, suffix = read_text(path), Path(path).suffix.lower()
+    text, suffix = _unfenced(read_text(path)), Path(path).suffix.lower()
     # By content, since a pipe has no suffix. A table's title may start with a bracket, too.
     if re.match(r'\s*(\{\s*["\'}]|\[\s*[\[\]{"])', text) or suffix in (".json", ".jsonl", ".ndjson"):
         return json_rows(text, path, names)
@@ -96,12 +96,21 @@ def _file_rows(path: str, names: Names) -> Iterable[tuple[str, object]]:
     if suffix in _TABLE_SUFFIXES or looks_like_a_table(text):
         raise InputError(
             f"{path} has no header row with a column named prompt, question or text: it starts {first!r}. "
-            "Name its columns with --columns prompt=NAME,expected=NAME, or start it with the row: prompt,expected"
+            "Name its columns with --columns prompt=NAME,expected=NAME, or start it with the row prompt,expected "
+            "(just prompt, for one prompt a line)."
         )
+    if len(re.findall(r"(?im)^(?:a|answer):", text[:100_000])) > 1:
+        raise InputError(f"{path} has answers on lines of their own. Save it as CSV, under the row: prompt,expected")
     lines = ((f"{path}, line {number}", line) for number, line in enumerate(lines_of(text), 1) if line.strip())
     if names.role(first) in ("prompt", "text", "instruction"):  # a heading, not a prompt
         next(lines)
     return lines
+
+
+def _unfenced(text: str) -> str:
+    """Without the code fence of a table or JSON copied from a chat. Lines keep their numbers."""
+    fenced = re.fullmatch(r"(?s)\s*```\w*(\n.*\n)```\s*", text)
+    return fenced[1] if fenced else text
 
 
 def _heads_a_table(header: Header, text: str) -> bool:

@@ -50,8 +50,8 @@ def find_header(text: str, names: Names) -> Header | None:
             # "prompt;" is one column named prompt at a semicolon, not at a comma.
             whole = [cell.strip() for cell in cells if cell.strip() and not set(cell.strip()) & set(_DELIMITERS)]
             asks = any(map(names.asks, whole)) or "__expected" in whole
-            if asks or any(map(names.given_role, whole)):
-                answers = any(names.role(cell) in ANSWER_ROLES for cell in whole)
+            answers = any(names.role(cell) in ANSWER_ROLES for cell in whole)
+            if asks or (answers and len(whole) > 1) or any(map(names.given_role, whole)):
                 header = Header(delimiter, row, reader.line_num, [cell.strip() for cell in cells])
                 found.append(((asks, answers, len(whole) > 1, -row), header))
     return max(found, key=lambda scored: scored[0])[1] if found else None
@@ -102,12 +102,13 @@ def _csv_records(text: str, name: str, header: Header) -> Iterator[_Record]:
         # Strictly: an open quote would swallow the rows after it.
         for cells in csv.reader(remembered(), delimiter=header.delimiter, skipinitialspace=True, strict=True):
             row += 1
-            if _are_rows(written, header):
+            if len(written) > 1 and _are_rows(written, header):
                 raise InputError(
                     f"{name}, row {row}, has a stray quote that joins {len(written)} rows into one. Quote the cell, "
                     'and write a " in it as "". If those lines are one cell, save the examples as JSON Lines.'
                 )
-            yield _Record(row, [cell.strip() for cell in cells], "".join(written))
+            if any(cells):
+                yield _Record(row, [cell.strip() for cell in cells], "".join(written))
             written.clear()
     except csv.Error as error:
         raise InputError(
