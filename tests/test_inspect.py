@@ -140,3 +140,9 @@ def test_against_reads_the_newer_types_and_either_byte_order(tmp_path):
 def test_against_refuses_another_model(tmp_path):
     with pytest.raises(InputError, match="same model"):
         inspect(write(tmp_path / "a.gguf", LLAMA, MIX), against=write(tmp_path / "b.gguf"))
+
+
+@pytest.mark.parametrize("path", ["/home/alice/wiki.dat", r"C:\Users\alice\wiki.dat"])
+def test_the_importance_matrix_is_named_without_its_folder(tmp_path, path):
+    record = inspect(write(tmp_path / "x.gguf", [*LLAMA, ("quantize.imatrix.file", path)]))
+    assert record.models[0].file.imatrix == "wiki.dat" and "wiki.dat" in to_text(record)

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from pathlib import PureWindowsPath
 
 from ggufprobe.header.model_file import ModelFile, Tensor, read_model
 from ggufprobe.header.roles import ROLES, layer_of, role_of
@@ -31,6 +32,8 @@ def outline(file: ModelFile) -> FileFacts:
         architecture=file.architecture,
         label=file.label,
         kind=file.kind,
+        # Only the name: the header may hold a whole path, from any system.
+        imatrix=PureWindowsPath(file.text("quantize.imatrix.file") or "").name[:255] or None,
         complete=file.complete,
         layers=file.count("block_count"),
         trained_context=file.count("context_length"),

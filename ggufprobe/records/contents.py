@@ -52,6 +52,7 @@ class FileFacts(Section):
     architecture: str | None = None
     label: str | None = None
     kind: Kind | None = None
+    imatrix: str | None = None  # the importance matrix that its header says it was made with
     complete: bool | None = None
     layers: int | None = None
     trained_context: int | None = None

@@ -22,7 +22,7 @@ from ggufprobe.header.pieces import refuse_piece
 from ggufprobe.header.signatures import require_gguf
 from ggufprobe.header.source import LocalFile
 from ggufprobe.sources.located import without_secrets
-from ggufprobe.sources.transfer import LEAST_BYTES, Busy, Unreachable
+from ggufprobe.sources.transfer import LEAST_BYTES, TIMEOUT_S, Busy, Unreachable
 from ggufprobe.sources.web import WebFile, name_in, parsed_url
 
 _TRIES = 3  # in a row that bring next to nothing
@@ -133,12 +133,13 @@ def _complete(file: WebFile, partial: Path, progress: Progress) -> None:
     furthest, failures = partial.stat().st_size, 0
     while partial.stat().st_size < file.size:
         cause: Exception | None = None
+        began = time.monotonic()
         try:
             _append(file, partial, progress)
         except Unreachable as error:
             cause = error
         reached = partial.stat().st_size
-        gained = reached >= min(furthest + LEAST_BYTES, file.size)
+        gained = reached == file.size or reached - furthest > LEAST_BYTES * (time.monotonic() - began) / TIMEOUT_S
         failures, furthest = 0 if gained else failures + 1, max(furthest, reached)
         if failures == _TRIES or isinstance(cause, Busy):  # a busy server has been waited for already
             raise ResourceError(

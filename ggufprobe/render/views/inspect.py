@@ -105,6 +105,7 @@ def _summary(name: str, facts: FileFacts, found: Inspection) -> list[Block]:
         + (f" in {found.shards} shards" if (found.shards or 1) > 1 and not found.missing_shards else "")
         + (", without the missing shards" if found.missing_shards else ""),
         "label": facts.label,
+        "importance matrix": facts.imatrix,
         "layers": facts.layers and f"{facts.layers:,}",
         "context": facts.trained_context and f"{facts.trained_context:,} tokens",
         "vocabulary": facts.vocabulary and f"{facts.vocabulary:,} tokens",
