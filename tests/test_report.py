@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,50 @@ def test_llama_bench_stands_beside_a_record(tmp_path, lines):
     assert "no fingerprint" in to_text(record)
     assert "left out 1 of 3" in to_text(record)
     assert "someone" not in to_text(report(tmp_path / "theirs.json"), "json")
+
+
+def as_llama_bench_prints(results):
+    return "[\n" + ",\n".join(textwrap.indent(json.dumps(result, indent=2), "  ") for result in results) + "\n]\n"
+
+
+LOG = 'ggml_vulkan: 0 = GPU | uma: 0\nload: template = {% if "a }, {"name": "x", "schema": {}} [\x1b[0m done\n'
+WHOLE = as_llama_bench_prints(RESULTS[:2])
+
+
+@pytest.mark.parametrize(
+    ("text", "tests", "note"),
+    [
+        (LOG + WHOLE + LOG, ["pp16", "tg8"], None),
+        (WHOLE.replace("  },\n", f"  }}{LOG},\n").replace("\n", "\r\n"), ["pp16", "tg8"], None),
+        (LOG.join(f"{json.dumps(result)}\n" for result in RESULTS[:2]), ["pp16", "tg8"], None),
+        (WHOLE.removesuffix("\n]\n"), ["pp16", "tg8"], "stopped early"),
+        (WHOLE.removesuffix("\n]\n") + "main: error: failed to load model\n", ["pp16", "tg8"], "stopped early"),
+        (WHOLE[:-40], ["pp16"], "left out 1 result that"),
+    ],
+    ids=["logs around", "logs between", "lines", "no bracket", "error", "cut"],
+)
+def test_llama_bench_as_people_capture_it(tmp_path, text, tests, note):
+    (tmp_path / "theirs.json").write_bytes(text.encode())
+    record = report(tmp_path / "theirs.json")
+    assert [row.test for row in record.lineup.standings] == tests
+    assert [note in each for each in record.notes] == ([True] if note else [])
+
+
+def test_llama_bench_with_no_whole_result_is_refused(tmp_path):
+    (tmp_path / "theirs.json").write_text(as_llama_bench_prints(RESULTS[:1])[:-40])
+    with pytest.raises(InputError, match="no whole result"):
+        report(tmp_path / "theirs.json")
+
+
+def test_each_records_warnings_are_repeated_and_their_list_is_bounded():
+    records = [bench(100) for _ in range(20)]
+    for index, record in enumerate(records):
+        record.notes = ["The system swapped.", f"Other work used {index} cores."]
+    lined_up = report(*records, labels=list("abcdefghijklmnopqrst"))
+    assert lined_up.notes[:2] == ["a, b, c and 17 more: The system swapped.", "a: Other work used 0 cores."]
+    assert "t: Other work used 19" not in to_text(lined_up)
+    assert "t: Other work used 19" in to_text(lined_up, details=True)
+    assert "baseline: Other work used 1 cores." in to_text(report(bench(100), baseline=records[:3], fail_slower=5))
 
 
 def test_a_size_that_two_files_share_matches_neither():

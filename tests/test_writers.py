@@ -13,9 +13,10 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from ggufprobe.base.errors import ProbeError
+from ggufprobe.host import system
 from ggufprobe.jobs.report import report
 from ggufprobe.render import markdown, terminal
-from ggufprobe.render.document import Heading, Items, Paragraph, Table
+from ggufprobe.render.document import Command, Heading, Items, Paragraph, Table
 from ggufprobe.render.output import check_target, print_record, save, to_text
 from ggufprobe.render.text import printable
 
@@ -80,6 +81,13 @@ def test_markdown_makes_no_heading_of_an_item_and_no_link_of_an_address():
     assert text == "- Q4_K_M  \n  \\===\n- https\\://www\\.example.com\n"
 
 
+def test_a_command_survives_a_paste():
+    command = Command("llama-server -m 'a ``` <b>*.gguf' " + "-ngl 99 " * 30 + "-c 4096")
+    assert terminal.draw([Paragraph("Run:"), command], 40, colour=True).splitlines()[1] == command.text
+    (fence,) = MarkdownIt().parse(markdown.draw([command]))
+    assert fence.content == command.text + "\n"
+
+
 def test_csv_has_one_row_for_each_measurement():
     rows = list(csv.DictReader(io.StringIO(to_text(compared(), "csv"))))
     (row,) = (
@@ -111,6 +119,7 @@ def test_csv_holds_no_formula(start):
     ],
 )
 def test_width_and_colour_follow_the_output(capsys, monkeypatch, terminal_output, variables, coloured, width):
+    monkeypatch.setattr(system, "takes_colour", lambda stream: True)  # on Windows, it would ask the console
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal_output)
     print_record(lineup())

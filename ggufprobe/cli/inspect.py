@@ -47,7 +47,7 @@ def command(models: tuple[str, ...], tensors: str | None, **options: Any) -> Non
     # In `--tensors model.gguf`, the word after the option is a model.
     if tensors and (not models or tensors.lower().endswith(".gguf") or "/" in tensors or ":" in tensors):
         models, tensors = (models, tensors) if tensors == "*" else ((tensors, *models), "*")
-    record = output.run(inspect, *models, tensors=tensors, **options)
+    record = output.run(inspect, *models, tensors=tensors, may_be_partial=True, **options)
     if all(entry.error for entry in record.models):
         output.tell("Error: none of the files could be read. Each one's row says why.")
         sys.exit(2)

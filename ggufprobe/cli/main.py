@@ -5,11 +5,13 @@ import gc
 import importlib
 import signal
 import sys
+from typing import NoReturn
 
 import click
 
 from ggufprobe import __version__
 from ggufprobe.base.errors import ProbeError
+from ggufprobe.cli import streams
 
 COMMANDS = ["compare", "demo", "inspect", "list", "formats", "round", "fit", "bench", "machine", "serve", "report"]
 BUG_STATUS = 70  # Python's own, 1, would read as a failed check
@@ -29,13 +31,17 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ProbeError as error:
-            from ggufprobe.cli.output import tell
-
-            tell(f"Error: {error}")
-            sys.exit(error.exit_status)
+            _fail(error)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(130)
+
+
+def _fail(error: ProbeError) -> NoReturn:
+    from ggufprobe.cli.output import tell
+
+    tell(f"Error: {error}")
+    sys.exit(error.exit_status)
 
 
 @click.group("ggufprobe", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -55,8 +61,13 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    streams.protect()
     try:
         commands(prog_name="ggufprobe")
+    except SystemExit as ending:
+        if not ending.code and (error := streams.output_error()):  # such as that of --help on a full disk
+            _fail(error)
+        raise
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(BUG_STATUS)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,26 +10,27 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ggufprobe.base import units
-from ggufprobe.base.errors import Interrupted
+from ggufprobe.base.errors import EngineError, Interrupted, ProbeError
 from ggufprobe.base.progress import Note, Progress, Step
+from ggufprobe.cli import streams
+from ggufprobe.cli.overwriting import check_files
 
 if TYPE_CHECKING:
     from ggufprobe.records.record import Record
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PIPED_STEP_EVERY_S = 10
-ENGINE_JOBS = {"compare", "demo", "bench", "fit"}  # for these, a partial record means that the engine failed
 
 
 def output_options(command: Command) -> Command:
     """Adds the options that `run` takes out of a command's keyword arguments."""
-    formats = click.Choice(["table", "md", "csv", "json"], case_sensitive=False)
+    formats = click.Choice(["table", "md", "rows", "csv", "json"], case_sensitive=False)
     for option in [
         click.option(
             "--save",
             multiple=True,
             type=click.Path(path_type=Path),
-            help="Also write a .json, .csv, .md or .html file.",
+            help="Also write a .json, .tsv, .csv, .md or .html file, or the first chart as .svg or .png.",
         ),
         click.option("--json", "as_json", is_flag=True, help="Short for -o json."),
         click.option("-o", "--output", type=formats, default="table", help="What to print.  [default: table]"),
@@ -38,38 +39,52 @@ def output_options(command: Command) -> Command:
     return command
 
 
-def run(job: Callable[..., "Record"], *arguments: Any, **options: Any) -> "Record":
-    """Calls a job with the command's own options, and shows and saves its record. Exits 1 on a failed `--check`."""
-    from ggufprobe.render.output import check_target, print_record, save
+def run(job: Callable[..., "Record"], *arguments: Any, may_be_partial: bool = False, **options: Any) -> "Record":
+    """Calls a job with the command's own options, and saves and shows its record.
+
+    Exits 1 on a failed `--check`. A partial record exits 3, as the engine's failure, unless it `may_be_partial`.
+    """
+    from ggufprobe.render.output import check_target
 
     output = options.pop("output")
     if options.pop("as_json"):
         output = "json"
     targets, details, check = options.pop("save"), options.pop("details", False), options.pop("check", False)
+    check_files(click.get_current_context())
     for target in targets:
         check_target(target)
-
-    def deliver(record: "Record", targets: list[Path]) -> None:
-        try:
-            for target in targets:
-                save(record, target, details=details)
-                tell(f"Wrote {target}")
-        finally:
-            print_record(record, output, details=details)
-
     try:
         with _progress() as progress:
             record = job(*arguments, **options, progress=progress)
     except Interrupted as interruption:
-        # Drawing charts takes longer than someone who pressed Ctrl-C will wait.
-        deliver(interruption.record, [target for target in targets if target.suffix.lower() != ".html"])
+        _deliver(interruption.record, targets, output, details)
         raise
-    deliver(record, targets)
-    if record.status == "partial" and job.__name__ in ENGINE_JOBS:
-        sys.exit(3)
+    if not _deliver(record, targets, output, details):
+        sys.exit(ProbeError.exit_status)
+    if record.status == "partial" and not may_be_partial:
+        sys.exit(EngineError.exit_status)
     if check and not record.passed:
         sys.exit(1)
     return record
+
+
+def _deliver(record: "Record", targets: Sequence[Path], output: str, details: bool) -> bool:
+    """Writes the record to each place that it can, and tells of the others. True if there are no others."""
+    from ggufprobe.render.output import is_slow_to_write, print_record, save
+
+    streams.ignore_hang_ups()
+    errors = []
+    for target in sorted(targets, key=is_slow_to_write):  # so that Ctrl-C at a chart costs no data
+        try:
+            save(record, target, details=details)
+            tell(f"Wrote {target}")
+        except ProbeError as error:
+            errors.append(error)
+    print_record(record, output, details=details)
+    errors += filter(None, [streams.output_error()])
+    for each in errors:
+        tell(f"Error: {each}")
+    return not errors
 
 
 def tell(text: str) -> None:

@@ -5,15 +5,16 @@ from typing import Any
 import click
 
 from ggufprobe.cli.output import output_options, run
+from ggufprobe.cli.overwriting import RecordName
 
 
 @click.command("report")
-@click.argument("records", nargs=-1, type=click.Path(readable=False), metavar="[RECORD]...")
+@click.argument("records", nargs=-1, type=RecordName(), metavar="[RECORD]...")
 @click.option("--label", "labels", multiple=True, metavar="NAME", help="A name for each RECORD, in order.")
 @click.option(
     "--baseline",
     multiple=True,
-    type=click.Path(readable=False),
+    type=RecordName(),
     metavar="RECORD",
     help="What to compare with, in place of the first RECORD. Give 3 or more reruns, and their spread sets the noise.",
 )
@@ -21,7 +22,7 @@ from ggufprobe.cli.output import output_options, run
     "--fail-slower",
     type=float,
     metavar="PERCENT",
-    help="Exit 1 if a later record is slower than the first by more than this, beyond noise.",
+    help="Exit 1 if a later record is slower than the first by more than this, beyond noise, or lacks a test.",
 )
 @click.option("--details", is_flag=True, help="Show all that the record's own command shows with --details.")
 @click.option("--schema", is_flag=True, help="Print the record's JSON Schema, and exit.")
@@ -45,4 +46,4 @@ def command(records: tuple[str, ...], schema: bool, **options: Any) -> None:
         return
     from ggufprobe.jobs.report import report
 
-    run(report, *records, check=options["fail_slower"] is not None, **options)
+    run(report, *records, may_be_partial=True, check=options["fail_slower"] is not None, **options)

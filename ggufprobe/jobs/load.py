@@ -15,12 +15,13 @@ from ggufprobe.engine.model import Logits, Model
 from ggufprobe.engine.worker import Worker
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.memory.capacity import capacity_of
+from ggufprobe.memory.placement import place
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.parts import odds
 from ggufprobe.records.quality import Word
 from ggufprobe.records.speed import Phase, Speed
 from ggufprobe.sources.locate import ModelName
-from ggufprobe.sources.runnable import open_runnable
+from ggufprobe.sources.runnable import find_runnable
 from ggufprobe.speed import estimates, slices
 
 
@@ -101,13 +102,13 @@ class LoadedModel:
 
 def load(model: ModelName, *, progress: Progress = silent, **flags: Unpack[EngineFlags]) -> LoadedModel:
     """A dry run in a worker comes first, so that a file on which the engine aborts does not end the caller."""
-    files, settings = open_runnable(model, progress), combinations(flags)
+    files, settings = find_runnable(model, progress).models, combinations(flags)
     if len(files) * len(settings) > 1:
         raise InputError("load takes one model and one value for each option. Use bench or compare for several.")
     file, machine = files[0], describe_machine()
     with Worker() as worker:
-        machine.engine = worker.run(describe_engine)
+        machine.engine = worker.run(describe_engine, settings[0].rpc)
         sizer = Sizer(worker, file, file.paths[0], capacity_of(machine))
-        resolved = sizer.resolve(settings[0])
+        resolved = place(sizer, settings[0])
         sizer.allocate(resolved)
     return LoadedModel(Model(file.paths[0], resolved), has_tokenizer=file.token(0) is not None)

@@ -10,13 +10,14 @@ from ggufprobe.base.units import counted
 from ggufprobe.lineup import llama_bench
 from ggufprobe.lineup.joining import line_up
 from ggufprobe.lineup.matching import numbered
-from ggufprobe.lineup.timings import Run, run_of
+from ggufprobe.lineup.runs import Run, run_of
 from ggufprobe.records import store
 from ggufprobe.records.lineup import Lineup, RecentRun
 from ggufprobe.records.record import Record
 
 Given = Record | str | os.PathLike[str]
 RECENT_RUNS = 20
+BASELINE = "baseline"
 
 
 def report(
@@ -30,24 +31,25 @@ def report(
 
     Each is a Record, the name of a recent run, or the path of a record, of llama-bench's JSON, or of a folder of them.
     `labels` names each of `records`. `baseline` holds reruns of one setup, which together take the place of the first.
-    With `fail_slower`, `passed` is False if a record is slower by more than that percentage, beyond noise.
+    With `fail_slower`, `passed` is False if a record is slower by more than that percentage, beyond noise, or
+    lacks a test of the baseline.
     """
     if fail_slower is not None and not 0 <= fail_slower < 100:
         raise InputError(f"--fail-slower takes a percentage from 0 to under 100, not {fail_slower:g}. Try 5.")
     reruns = [baseline] if isinstance(baseline, Record | str | os.PathLike) else baseline or ()
-    baselines = [run for given in reruns for _, run in _opened(given)]
+    baselines = [run.labelled(BASELINE) for given in reruns for _, run in _opened(given)]
     opened = [pair for given in records for pair in _opened(given)]
     if (fail_slower is not None or baselines) and (not opened or len(opened) + len(baselines) < 2):
         raise InputError("Nothing to compare. Give two records or more, or a record and a --baseline.")
-    runs = [run for _, run in opened]
-    _label(runs, [labels] if isinstance(labels, str) else labels or (), baselines)
+    taken = [BASELINE] if baselines else []
+    runs = _labelled([run for _, run in opened], [labels] if isinstance(labels, str) else labels or (), taken)
     if not opened:
         return _recent(progress)
     if len(opened) == 1 and not baselines and (record := opened[0][0]):
         return record
     lineup, notes = line_up(runs, _distinct(baselines), fail_slower)
-    passed = None if fail_slower is None else all(standing.gate != "slower" for standing in lineup.standings)
-    return Record(command="report", lineup=lineup, notes=list(dict.fromkeys(notes)), passed=passed)
+    failed = bool(lineup.missing) or any(standing.gate == "slower" for standing in lineup.standings)
+    return Record(command="report", lineup=lineup, notes=notes, passed=None if fail_slower is None else not failed)
 
 
 def _opened(given: Given) -> list[tuple[Record | None, Run]]:
@@ -67,19 +69,17 @@ def _opened(given: Given) -> list[tuple[Record | None, Run]]:
     return opened
 
 
-def _label(runs: list[Run], labels: Sequence[str], baselines: list[Run]) -> None:
+def _labelled(runs: list[Run], labels: Sequence[str], taken: list[str]) -> list[Run]:
     if labels and (len(labels) != len(runs) or not all(label.strip() for label in labels)):
         raise InputError(
             f"Got {counted(len(labels), 'label')} for {counted(len(runs), 'record')}: "
-            f"{shorten(', '.join(run.source.source for run in runs), 200)}. "
+            f"{shorten(', '.join(run.label for run in runs), 200)}. "
             "Give one --label that is not blank for each record, in order, and none for a --baseline."
         )
-    for run in baselines:
-        run.source.source = "baseline"
-    taken = ["baseline"] if baselines else []
-    for run, label in zip(runs, labels or [run.source.source for run in runs], strict=True):
-        run.source.source = numbered(label, taken)
-        taken.append(run.source.source)
+    unique: list[str] = []
+    for label in labels or [run.label for run in runs]:
+        unique.append(numbered(label, taken + unique))
+    return [run.labelled(label) for run, label in zip(runs, unique, strict=True)]
 
 
 def _distinct(baselines: list[Run]) -> list[Run]:

@@ -1,13 +1,16 @@
 """Reads what llama-bench writes with `-o json` or `-o jsonl`."""
 
 import os
+import re
 from collections import defaultdict
 from pathlib import PureWindowsPath
 
 import msgspec
 
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.units import counted
 from ggufprobe.lineup.noise import with_interval
-from ggufprobe.lineup.timings import Run, Timing, is_rate, settings_as_text
+from ggufprobe.lineup.runs import MeasuredSpeed, Run, is_rate, settings_as_text
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.lineup import Source
 from ggufprobe.records.machine import Engine, Machine
@@ -30,6 +33,8 @@ KEPT = [
     *["repack", "load_mode", "lazy_mode", "cpu_mask", "cpu_strict", "poll", "devices", "split_mode", "main_gpu"],
     *["tensor_split", "no_kv_offload", "no_op_offload", "no_host"],
 ]
+# An object with no other inside it, as each result is. Log lines may stand before, between and after them.
+_FLAT_OBJECT = re.compile(r'\{(?=\s*")(?:[^{}"]++|"(?:[^"\\\n]++|\\.)*+")*+\}')
 
 
 class Result(msgspec.Struct):
@@ -55,41 +60,53 @@ class Result(msgspec.Struct):
 
 def is_llama_bench(text: str) -> bool:
     # Inside a JSON string these quotes would be escaped, so no prompt or answer in a record can match.
-    return '"avg_ts"' in text and '"schema"' not in text
+    return '"avg_ts"' in text and not re.search(r'"schema"\s*:\s*-?\d', text)
 
 
 def parse_runs(text: str, path: str | os.PathLike[str], label: str) -> list[Run]:
     """One run for each machine and build in the file, which may have been appended to."""
-    if not text.startswith("["):
-        text = "[" + ",".join(line for line in text.split("\n") if line.strip()) + "]"
     builds: dict[tuple[str, str, str], list[tuple[Result, dict[str, object]]]] = defaultdict(list)
-    for result, keys in zip(
-        decoded(text, list[Result], path), decoded(text, list[dict[str, object]], path), strict=True
-    ):
-        builds[result.build_commit, result.cpu_info, result.gpu_info].append((result, keys))
+    finished = [found for found in _FLAT_OBJECT.findall(text) if '"avg_ts"' in found]
+    for found in finished:
+        result = decoded(found, Result, path)
+        builds[result.build_commit, result.cpu_info, result.gpu_info].append((result, decoded(found, dict, path)))
+    if not builds:
+        raise InputError(f"{path} is damaged: it holds no whole result of llama-bench. Check that the run ended well.")
+    problems = _losses(text, len(finished))
     return [
-        _run(results, label if len(builds) == 1 else f"{label} {commit}") for (commit, *_), results in builds.items()
+        _run(results, label if len(builds) == 1 else f"{label} {commit}", problems)
+        for (commit, *_), results in builds.items()
     ]
 
 
-def _run(results: list[tuple[Result, dict[str, object]]], label: str) -> Run:
+def _losses(text: str, finished: int) -> list[str]:
+    if (broken := text.count('"model_filename"') - finished) > 0:
+        return [f"left out {counted(broken, 'result')} that the file holds only in part."]
+    # llama-bench gives each bracket of its list a line, and writes the last only if every test ran.
+    if len(re.findall(r"\[\r?$", text, re.MULTILINE)) > len(re.findall(r"^[ \t]*\]", text, re.MULTILINE)):
+        return ["llama-bench stopped early, so later tests are missing."]
+    return []
+
+
+def _run(results: list[tuple[Result, dict[str, object]]], label: str, problems: list[str]) -> Run:
     first = results[0][0]
     machine = Machine(
         processor=first.cpu_info or None,
         gpus=[first.gpu_info] if first.gpu_info else [],
         engine=Engine(f"llama-bench {first.build_commit}".strip()),
     )
-    timings = [
-        _timing(result, keys)
+    speeds = [
+        _speed(result, keys)
         for result, keys in results
         if (result.n_prompt > 0) != (result.n_gen > 0) and not result.embeddings and is_rate(result.avg_ts)
     ]
-    skipped = len(results) - len(timings)
+    skipped = len(results) - len(speeds)
     notes = [f"left out {skipped} of {len(results)} results, which time neither prefill nor decode alone."]
-    return Run(Source(label, "llama-bench", first.test_time, machine=machine), timings, notes if skipped else [])
+    source = Source(label, "llama-bench", first.test_time, machine=machine)
+    return Run(source, speeds, problems + notes if skipped else problems, complete=not problems)
 
 
-def _timing(result: Result, keys: dict[str, object]) -> Timing:
+def _speed(result: Result, keys: dict[str, object]) -> MeasuredSpeed:
     values = {RENAMED.get(key, key): keys.get(key) for key in [*RENAMED, *KEPT]}
     if result.flash_attn is not None:
         values["flash_attn"] = "auto" if result.flash_attn < 0 else bool(result.flash_attn)
@@ -97,8 +114,8 @@ def _timing(result: Result, keys: dict[str, object]) -> Timing:
         values["gpu_layers"] = 0
     # Of "llama 7B Q4_0", only the format: builds differ in what they call the architecture and the size.
     format_name = result.model_type.split(" ", 2)[-1]
-    return Timing(
-        name=PureWindowsPath(result.model_filename).name.removesuffix(".gguf"),  # splits at either slash
+    return MeasuredSpeed(
+        model=PureWindowsPath(result.model_filename).name.removesuffix(".gguf"),  # splits at either slash
         file=FileFacts(tensor_bytes=result.model_size, weights=result.model_n_params, label=format_name),
         speed=Speed("decode" if result.n_gen > 0 else "prefill", max(result.n_gen, result.n_prompt), result.n_depth),
         rate=with_interval(result.avg_ts, list(filter(is_rate, result.samples_ts))),

@@ -1,9 +1,10 @@
-"""Which timings, in different runs, are of the same model. File names play no part."""
+"""Which speeds, in different runs, are of the same model. File names play no part."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ggufprobe.lineup.timings import Timing
+from ggufprobe.lineup.runs import Run
+from ggufprobe.records.contents import FileFacts
 
 Size = tuple[int | None, int | None]
 
@@ -17,42 +18,43 @@ def numbered(name: str, taken: Iterable[str]) -> str:
     return unique
 
 
-class Models:
-    """Gives each model in `timings` one name, and different models different names."""
-
-    def __init__(self, timings: list[Timing]) -> None:
-        fingerprints: dict[Size, set[str]] = defaultdict(set)
-        labels: dict[Size, set[str | None]] = defaultdict(set)
-        for timing in timings:
-            if timing.file.fingerprint:
-                fingerprints[_size(timing)].add(timing.file.fingerprint)
-            else:
-                labels[_size(timing)].add(timing.file.label)
-        # Fine-tunes of one model share a size, and so do Q4_0 and IQ4_NL: a size must point at one file only.
-        self._by_size = {
-            size: min(found) for size, found in fingerprints.items() if len(found) == len(labels[size]) == 1
-        }
-        self._names: dict[object, str] = {}
-        for timing in timings:
-            if (key := self._key(timing)) not in self._names:
-                self._names[key] = numbered(timing.name, self._names.values())
-
-        self.ambiguous = [
-            self.name(timing)
-            for timing in timings
-            if not timing.file.fingerprint and _size(timing) in fingerprints and _size(timing) not in self._by_size
-        ]
-
-    def name(self, timing: Timing) -> str:
-        return self._names[self._key(timing)]
-
-    def _key(self, timing: Timing) -> object:
-        if timing.file.fingerprint:
-            return timing.file.fingerprint
-        if not all(_size(timing)):
-            return id(timing.file)  # nothing is known of it, so it matches nothing else
-        return self._by_size.get(_size(timing), (_size(timing), timing.file.label))
+def with_matched_names(runs: list[Run]) -> tuple[list[Run], list[str]]:
+    """The runs, with one name for each model and another for any other; and the names of those that are ambiguous."""
+    speeds = [speed for run in runs for speed in run.speeds]
+    fingerprints = _fingerprints_by_size([speed.file for speed in speeds])
+    names: dict[object, str] = {}
+    ambiguous = []
+    for speed in speeds:
+        if (identity := _identity(speed.file, fingerprints)) not in names:
+            names[identity] = numbered(speed.model, names.values())
+            if not speed.file.fingerprint and fingerprints.get(_size(speed.file), "") is None:
+                ambiguous.append(names[identity])
+    renamed = [
+        run._replace(speeds=[each._replace(model=names[_identity(each.file, fingerprints)]) for each in run.speeds])
+        for run in runs
+    ]
+    return renamed, ambiguous
 
 
-def _size(timing: Timing) -> Size:
-    return timing.file.weights, timing.file.tensor_bytes
+def _fingerprints_by_size(files: list[FileFacts]) -> dict[Size, str | None]:
+    """None for a size that several files have: fine-tunes of one model share a size, and so do Q4_0 and IQ4_NL."""
+    fingerprints: dict[Size, set[str]] = defaultdict(set)
+    labels: dict[Size, set[str | None]] = defaultdict(set)
+    for file in files:
+        if file.fingerprint:
+            fingerprints[_size(file)].add(file.fingerprint)
+        else:
+            labels[_size(file)].add(file.label)
+    return {size: min(found) if len(found) == len(labels[size]) == 1 else None for size, found in fingerprints.items()}
+
+
+def _identity(file: FileFacts, fingerprints: dict[Size, str | None]) -> object:
+    if file.fingerprint:
+        return file.fingerprint
+    if not all(_size(file)):
+        return id(file)  # nothing is known of it, so it matches nothing else
+    return fingerprints.get(_size(file)) or (_size(file), file.label)
+
+
+def _size(file: FileFacts) -> Size:
+    return file.weights, file.tensor_bytes

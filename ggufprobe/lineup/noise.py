@@ -10,6 +10,7 @@ from ggufprobe.base.intervals import around, t_quantile
 TAIL = 0.025  # on each side of a 95% interval
 # Standard deviations of one run. A run's own samples share its heat, neighbours and memory layout, so miss these.
 ASSUMED_SPREAD = 0.05
+SPREAD_WITH_SHIFTS = 0.075  # where no bandwidth shows a shift: that of a machine with two states, 15% apart
 LEAST_SPREAD = 0.01
 RUNS_FOR_SPREAD = 3  # two runs give a spread too rough to stand alone: its 95% interval is 12.7 of it
 
@@ -35,14 +36,25 @@ def with_interval(value: float, samples: Sequence[float]) -> Estimate:
     return around(value, t_quantile(len(samples) - 1, TAIL) * _spread(samples) / math.sqrt(len(samples)))
 
 
-def margin(rate: Estimate, baselines: Sequence[Estimate], tail: float = TAIL) -> float:
-    """How far log(rate) falls under the baselines' mean with probability `tail`, when nothing has changed."""
+def margin(
+    rate: Estimate, baselines: Sequence[Estimate], independent: int, assumed_spread: float | None, tail: float
+) -> float:
+    """How far log(rate) falls under the baselines' mean with probability `tail`, when nothing has changed.
+
+    The baselines are worth `independent` runs. With an `assumed_spread`, their own can only widen the margin.
+    """
     count = len(baselines)
-    spread = _spread([baseline.value for baseline in baselines])
-    if count >= RUNS_FOR_SPREAD:
-        between = t_quantile(count - 1, tail) * max(spread, LEAST_SPREAD)
+    spread = max(_spread([baseline.value for baseline in baselines]), LEAST_SPREAD)
+    if assumed_spread is None:
+        between = _by_student(spread, independent, tail)
     else:
-        between = _normal(tail) * max(spread, ASSUMED_SPREAD)
+        between = _normal(tail) * max(spread, assumed_spread) * math.sqrt(1 + 1 / independent)
+        if count >= RUNS_FOR_SPREAD:
+            between = max(between, _by_student(spread, count, tail))
     within = _normal(tail) * math.hypot(_own_error(rate), *(_own_error(baseline) / count for baseline in baselines))
     # The spread between runs already holds the usual error within one, so the larger stands, not their sum.
-    return max(between * math.sqrt(1 + 1 / count), within)
+    return max(between, within)
+
+
+def _by_student(spread: float, count: int, tail: float) -> float:
+    return t_quantile(count - 1, tail) * spread * math.sqrt(1 + 1 / count)

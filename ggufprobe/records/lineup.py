@@ -1,5 +1,7 @@
 """Several records side by side."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from ggufprobe.base.estimate import Estimate
@@ -19,7 +21,7 @@ class Source(Section):
 
 
 class Standing(Section):
-    """One source's speed on one workload, beside that of the first source that ran it."""
+    """One source's speed on one test, beside that of the first source that ran it."""
 
     source: str
     model: str
@@ -38,6 +40,19 @@ class Standing(Section):
     explained: float | None = None  # log(bandwidth_ratio) ÷ log(ratio), kept within 0 and 1
     fails_below: float | None = None  # the ratio under which the gate fails
     gate: Literal["ok", "unclear", "slower"] | None = None
+    assumed_spread: float | None = None  # a run's standard deviation, where the baselines could not give it
+    machine_allowance: float | None = None  # the factor in `fails_below` for a machine that was slower itself
+
+
+class MissingTest(Section):
+    """A test of the baseline that a later source lacks, or failed in. It fails the gate."""
+
+    source: str
+    model: str
+    test: str
+    parallel: int = 1
+    threads: int | None = None
+    settings: dict[str, str] = {}
 
 
 class RecentRun(Section):
@@ -57,3 +72,17 @@ class Lineup(Section):
     standings: list[Standing] = []
     fail_slower_percent: float | None = None
     recent: list[RecentRun] = []
+    missing: list[MissingTest] = []
+
+
+def varied_keys(rows: Iterable[Standing | MissingTest]) -> list[str]:
+    """The settings in which the rows differ."""
+    values = defaultdict(set)
+    for row in rows:
+        for key, value in row.settings.items():
+            values[key].add(value)
+    return [key for key in values if len(values[key]) > 1]
+
+
+def settings_text(row: Standing | MissingTest, keys: Collection[str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in row.settings.items() if key in keys)

@@ -1,17 +1,19 @@
 """The record that every command returns, and from which every table, chart and file is drawn."""
 
 from datetime import UTC, datetime
+from textwrap import shorten
 from typing import Literal
 
 import msgspec
 
-from ggufprobe import __version__
+import ggufprobe
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.contents import FileFacts, Format, Inspection, Rounding, StoredFile
 from ggufprobe.records.lineup import Lineup
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.memory import Memory
 from ggufprobe.records.quality import Quality
+from ggufprobe.records.rows import Row, rows_of
 from ggufprobe.records.section import Section
 from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Speed, Trace
@@ -83,7 +85,7 @@ class Record(Section, kw_only=True):
     schema: int = SCHEMA
     command: str
     created: str = msgspec.field(default_factory=_now)
-    version: str = __version__
+    version: str = ggufprobe.__version__
     status: Literal["done", "partial"] = "done"
     machine: Machine | None = None
     models: list[Entry] = []
@@ -99,3 +101,18 @@ class Record(Section, kw_only=True):
     formats: list[Format] = []
     rounding: list[Rounding] = []
     lineup: Lineup | None = None
+
+    def rows(self) -> list[Row]:
+        """One dictionary for each test or file, as `-o rows` prints them and `pandas.DataFrame` takes them."""
+        return rows_of(self)
+
+    def __repr__(self) -> str:
+        names = [entry.name for entry in self.models]
+        names += [source.source for source in self.lineup.sources] if self.lineup else []
+        of = f" of {shorten(', '.join(names), 100, placeholder=' ...')!r}" if names else ""
+        chosen = self.recommendation and self.recommendation.name
+        return f"<Record: {self.command}{of}, {self.status}{f', recommends {chosen!r}' if chosen else ''}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows. It calls the public API as the notebook's user would: records know no renderer."""
+        return ggufprobe.to_text(self, "notebook")

@@ -24,4 +24,10 @@ class Table(NamedTuple):
     align: str = "l"  # "l" or "r" for each column; those past its end are "r"
 
 
-Block = Heading | Paragraph | Items | Table
+class Command(NamedTuple):
+    """A line to paste into a shell. It is never wrapped or styled."""
+
+    text: str
+
+
+Block = Heading | Paragraph | Items | Table | Command

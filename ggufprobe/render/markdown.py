@@ -2,7 +2,7 @@
 
 import re
 
-from ggufprobe.render.document import Block, Heading, Items, Paragraph, Table
+from ggufprobe.render.document import Block, Command, Heading, Items, Paragraph, Table
 from ggufprobe.render.text import printable
 
 # An underscore inside a word, as in Q4_K_M, starts no emphasis and stays as it is. The last two stop links.
@@ -30,6 +30,9 @@ def _block(block: Block) -> str:
             return {"lead": "**{}**", "warning": "> {}"}.get(tone, "{}").format(_line(text))
         case Items(items):
             return "\n".join("- " + "  \n  ".join(map(_line, item)) for item in items)
+        case Command(text):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            return f"{fence}sh\n{printable(text)}\n{fence}"
         case Table(columns, rows, align):
             rule = [":--" if side == "l" else "--:" for side in align.ljust(len(columns))[: len(columns)]]
             titles, *cells = ([_inline(cell) for cell in row] for row in [columns, *rows])

@@ -6,7 +6,7 @@ from itertools import zip_longest
 import click
 from rich.cells import cell_len, chop_cells
 
-from ggufprobe.render.document import Block, Heading, Items, Paragraph, Table
+from ggufprobe.render.document import Block, Command, Heading, Items, Paragraph, Table
 from ggufprobe.render.text import printable
 
 GAP = "  "
@@ -20,7 +20,8 @@ def draw(blocks: list[Block], width: int, colour: bool = False) -> str:
     lines: list[str] = []
     previous: Block | None = None
     for block in blocks:
-        introduced = isinstance(previous, Paragraph) and previous.text.endswith(":") and isinstance(block, Items)
+        introduces = isinstance(previous, Paragraph) and previous.text.endswith(":")
+        introduced = introduces and isinstance(block, Items | Command)
         if lines and not introduced and not isinstance(previous, Heading):
             lines.append("")
         lines += _lines(block, width)
@@ -47,6 +48,8 @@ def _lines(block: Block, width: int) -> list[str]:
                 for part, text in enumerate(item)
                 for row, line in enumerate(_wrapped(printable(text), prose - (4 if part else 2)))
             ]
+        case Command(text):
+            return [printable(text)]
         case Table():
             return _table(block, width)
 

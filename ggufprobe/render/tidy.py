@@ -1,28 +1,39 @@
-"""A record as tidy CSV: one row for each measurement, found by walking the record."""
+"""A record for other programs: as CSV with a row for each measurement, or as TSV with one for each test or file."""
 
 import csv
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from ggufprobe.base.estimate import Estimate
+from ggufprobe.records.lineup import MissingTest, Standing, settings_text, varied_keys
 from ggufprobe.records.record import Comparison, Entry, Record
+from ggufprobe.records.rows import RAW, Row
 from ggufprobe.render.text import printable
 
 COLUMNS = ["source", "model", "test", "threads", "section", "item", "measure", "value", "low", "high", "text"]
+COLUMNS += ["parallel", "settings"]  # last, where they move no column that a script reads by its place
 # A part of the record that has one of these passes it on to every row beneath it.
-INHERITED = ["source", "model", "test", "threads"]
-RAW = {"samples", "timeline", "window_means"}
-Row = dict[str, object]
+INHERITED = ["source", "model", "test", "threads", "parallel"]
 
 
-def draw(record: Record) -> str:
+def measurements(record: Record) -> str:
+    standings = record.lineup.standings if record.lineup else []
+    return _table(COLUMNS, _walk(record, [], [], {}, varied_keys(standings)), ",")
+
+
+def rows(record: Record) -> str:
+    found = record.rows()
+    return _table(list(found[0]), found, "\t") if found else ""
+
+
+def _table(columns: list[str], rows: Iterable[Row], delimiter: str) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, columns, delimiter=delimiter, lineterminator="\n")
     writer.writeheader()
-    for row in _rows(record, [], [], {}):
+    for row in rows:
         writer.writerow({column: _inert(cell) if isinstance(cell, str) else cell for column, cell in row.items()})
     return text.getvalue()
 
@@ -33,20 +44,25 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text
 
 
-def _rows(part: object, path: list[str], item: list[str], context: Row) -> Iterator[Row]:
+def _walk(part: object, path: list[str], item: list[str], context: Row, varied: list[str]) -> Iterator[Row]:
+    """`varied` names the settings in which a lineup's rows differ."""
     if isinstance(part, msgspec.Struct) and not isinstance(part, Estimate):
         context = context | {key: value for key in INHERITED if (value := getattr(part, key, None)) is not None}
         if isinstance(part, Entry | Comparison):
             context["model"] = part.name
+        if isinstance(part, Entry) and part.settings:
+            context["parallel"] = part.settings.parallel
+        if isinstance(part, Standing | MissingTest):
+            context["settings"] = settings_text(part, varied)
         for field in part.__struct_fields__:
             if field not in RAW:
-                yield from _rows(getattr(part, field), [*path, field], item, context)
+                yield from _walk(getattr(part, field), [*path, field], item, context, varied)
     elif isinstance(part, dict):
         for key, value in part.items():
-            yield from _rows(value, path, [*item, str(key)], context)
+            yield from _walk(value, path, [*item, str(key)], context, varied)
     elif isinstance(part, list | tuple):
         for index, value in enumerate(part):
-            yield from _rows(value, path, [*item, _item_name(value, index)], context)
+            yield from _walk(value, path, [*item, _item_name(value, index)], context, varied)
     elif part is not None:
         yield context | {"section": ".".join(path[:-1]), "item": "/".join(item), "measure": path[-1]} | _cells(part)
 

@@ -22,6 +22,11 @@ def sections(record: Record) -> dict[str, list[Chart]]:
     return {heading: found for heading, charts in SECTIONS.items() if (found := list(charts(brief)))}
 
 
+def leading_chart(record: Record) -> Chart | None:
+    """The first on the record's page."""
+    return next((charts[0] for charts in sections(record).values()), None)
+
+
 def _with_short_names(record: Record) -> Record:
     names, chosen = names_of(record), record.recommendation
     return replace(

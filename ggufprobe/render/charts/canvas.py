@@ -1,4 +1,4 @@
-"""What the charts share: their style, their marks, and the way from a figure to SVG."""
+"""What the charts share: their style, their marks, and the way from a figure to SVG or PNG."""
 
 import io
 import re
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 PAPER, INK, FAINT, RULE = (COLOURS[name][0] for name in ["paper", "ink", "faint", "rule"])
 MARKERS = "os^DvPX"  # one fewer than the colours, so that no pair of them repeats soon
 WIDTH_IN = 4.6  # with 10-point text, this reads at a phone's width
+PNG_DPI = 200
 LEGEND_CHARACTERS = 56
 MOST_SERIES = 16
 MOST_CHARTS = 12  # of one kind
@@ -98,12 +99,20 @@ def name_rows(axes: "Axes", names: Sequence[str]) -> None:
 
 def to_svg(chart: Chart, *, in_page: bool) -> str:
     """In a page, colours are the page's CSS variables. Alone, the chart has a title and white paper."""
+    return _tidied(_drawn(chart, "svg", in_page).decode(), chart, in_page)
+
+
+def to_png(chart: Chart) -> bytes:
+    return _drawn(chart, "png", in_page=False)
+
+
+def _drawn(chart: Chart, format: str, in_page: bool) -> bytes:
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    text = io.StringIO()
+    picture = io.BytesIO()
     with style.context(["default", STYLE | {"svg.hashsalt": chart.name}]), warnings.catch_warnings():
-        # The browser draws the text, so the glyphs that matplotlib's own font lacks do not matter.
+        # Of glyphs that matplotlib's own font lacks. A browser draws an SVG's text, and a PNG shows a box.
         warnings.simplefilter("ignore")
         figure = Figure(figsize=(WIDTH_IN, chart.height_in), layout="constrained")
         axes = figure.add_subplot()
@@ -114,8 +123,8 @@ def to_svg(chart: Chart, *, in_page: bool) -> str:
             columns = _legend_columns(list(legend))
             figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=columns)
             figure.set_figheight(chart.height_in + 0.2 * -(-len(legend) // columns))
-        figure.savefig(text, format="svg", facecolor="none" if in_page else PAPER)
-    return _tidied(text.getvalue(), chart, in_page)
+        figure.savefig(picture, format=format, dpi=PNG_DPI, facecolor="none" if in_page else PAPER)
+    return picture.getvalue()
 
 
 def _legend(axes: "Axes") -> dict[str, Any]:

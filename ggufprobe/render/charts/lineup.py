@@ -9,7 +9,7 @@ from ggufprobe.records.lineup import Standing
 from ggufprobe.records.record import Record
 from ggufprobe.render.charts import canvas
 from ggufprobe.render.charts.canvas import Chart
-from ggufprobe.render.views.report import by_workload, varied_settings
+from ggufprobe.render.views.report import by_test, varied_settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +21,7 @@ def charts(record: Record) -> Iterator[Chart]:
     if not record.lineup:
         return
     colours = {source.source: canvas.colour(index) for index, source in enumerate(record.lineup.sources)}
-    groups = [(title, rows) for title, rows in by_workload(record.lineup).items() if len(rows) > 1]
+    groups = [(title, rows) for title, rows in by_test(record.lineup).items() if len(rows) > 1]
     for index, (title, rows) in enumerate(groups[: canvas.MOST_CHARTS]):
         caption = f"The first {MOST_BARS} of {len(rows)} rows." if len(rows) > MOST_BARS else ""
         shown = rows[:MOST_BARS]

@@ -5,36 +5,42 @@ from collections.abc import Iterator
 
 from ggufprobe.base import units
 from ggufprobe.base.estimate import Estimate
-from ggufprobe.lineup import noise
-from ggufprobe.records.lineup import Lineup, RecentRun, Source, Standing
+from ggufprobe.records.lineup import Lineup, MissingTest, RecentRun, Source, Standing, settings_text, varied_keys
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.record import Record
-from ggufprobe.render.document import Block, Heading, Paragraph, Table
+from ggufprobe.render.document import Block, Heading, Items, Paragraph, Table
 from ggufprobe.render.views import cells
 
 Ratio = tuple[Standing, Estimate]
+MOST_LISTED = 8
 
 
 def view(record: Record, details: bool) -> list[Block]:
     lineup = record.lineup or Lineup()
-    notes: list[Block] = [Paragraph(note, "warning") for note in record.notes]
+    notes: list[Block] = [Paragraph(note, "warning") for note in _first(record.notes, details)]
     if not lineup.sources:
         return _recent(lineup.recent) + notes
     ratios = [(standing, standing.ratio) for standing in lineup.standings if standing.ratio]
-    blocks = [*_headline(lineup, ratios), *notes, *_machines(lineup.sources)]
-    for title, standings in by_workload(lineup).items():
+    blocks = [*_headline(lineup, ratios), *_missing(lineup.missing, details), *notes, *_machines(lineup.sources)]
+    for title, standings in by_test(lineup).items():
         blocks += [Heading(title), *_speeds(standings, details)]
     return blocks + [Paragraph(text, "aside") for text in _explanations(ratios)]
 
 
-def by_workload(lineup: Lineup) -> dict[str, list[Standing]]:
+def _first(texts: list[str], details: bool) -> list[str]:
+    if details or len(texts) <= MOST_LISTED:
+        return texts
+    return [*texts[:MOST_LISTED], f"And {len(texts) - MOST_LISTED:,} more, which --details shows."]
+
+
+def by_test(lineup: Lineup) -> dict[str, list[Standing]]:
     groups = defaultdict(list)
     for standing in lineup.standings:
         groups[_title(standing)].append(standing)
     return groups
 
 
-def _title(standing: Standing) -> str:
+def _title(standing: Standing | MissingTest) -> str:
     sequences = f", {standing.parallel} sequences" if standing.parallel != 1 else ""
     return f"{standing.model}, {standing.test}{sequences}"
 
@@ -52,7 +58,7 @@ def _recent(runs: list[RecentRun]) -> list[Block]:
 
 def _headline(lineup: Lineup, ratios: list[Ratio]) -> list[Block]:
     if lineup.fail_slower_percent is not None and ratios:
-        return _verdict([pair for pair in ratios if pair[0].gate], lineup.fail_slower_percent)
+        return _verdict([pair for pair in ratios if pair[0].gate], lineup.fail_slower_percent, lineup.missing)
     if len(lineup.sources) == 1:
         return [Paragraph(f"Results of {lineup.sources[0].source}. Give a second record to compare them.", "lead")]
     if not ratios:
@@ -74,7 +80,7 @@ def _gap(ratio: Estimate) -> float:
     return max(ratio.value, 1 / ratio.value) if ratio.value else 0.0
 
 
-def _verdict(gated: list[Ratio], percent: float) -> list[Block]:
+def _verdict(gated: list[Ratio], percent: float, missing: list[MissingTest]) -> list[Block]:
     count = units.counted(len(gated), "comparison")
     if slower := [pair for pair in gated if pair[0].gate == "slower"]:
         standing, ratio = min(slower, key=lambda pair: pair[1].value)
@@ -83,14 +89,34 @@ def _verdict(gated: list[Ratio], percent: float) -> list[Block]:
             f"Over the {percent:g}% limit, beyond noise: {len(slower)} of {count}."
         )
         return [Paragraph(text, "lead")]
+    if missing:
+        return [Paragraph(f"Failed: no speed for {len(missing):,} of the baseline's tests.", "lead")]
     blocks: list[Block] = [Paragraph(f"Passed: in {count}, nothing is over {percent:g}% slower, beyond noise.", "lead")]
-    if unclear := sum(standing.gate == "unclear" for standing, _ in gated):
-        text = (
-            f"Over the limit, but within noise: {unclear} of {count}. "
-            "More --baseline reruns, or a quieter machine, would settle it."
-        )
+    if unclear := [standing for standing, _ in gated if standing.gate == "unclear"]:
+        text = f"Over the limit, but within noise: {len(unclear)} of {count}. {_what_would_settle(unclear)}"
         blocks.append(Paragraph(text, "warning"))
     return blocks
+
+
+def _what_would_settle(unclear: list[Standing]) -> str:
+    allowance = min((each.machine_allowance for each in unclear if each.machine_allowance), default=1)
+    if allowance < 0.95:
+        return (
+            f"The machine read memory more slowly than for the baseline, which can cost {1 - allowance:.0%} of the "
+            "speed. Run the test again."
+        )
+    return "More --baseline reruns, an hour or more apart, or a quieter machine, would settle it."
+
+
+def _missing(tests: list[MissingTest], details: bool) -> list[Block]:
+    if not tests:
+        return []
+    keys = varied_keys(tests)
+    lines = [
+        f"{test.source}: {_title(test)}, -t {test.threads or units.UNKNOWN} {settings_text(test, keys)}".rstrip()
+        for test in tests
+    ]
+    return [Paragraph("Missing or failed:"), Items([[line] for line in _first(lines, details)])]
 
 
 def _machines(sources: list[Source]) -> Iterator[Block]:
@@ -117,14 +143,8 @@ def _machines(sources: list[Source]) -> Iterator[Block]:
 
 def varied_settings(standings: list[Standing], everything: bool = False) -> list[str]:
     """For each row, the settings in which the rows differ."""
-    values = defaultdict(set)
-    for standing in standings:
-        for key, value in standing.settings.items():
-            values[key].add(value)
-    return [
-        " ".join(f"{key}={value}" for key, value in standing.settings.items() if everything or len(values[key]) > 1)
-        for standing in standings
-    ]
+    keys = varied_keys(standings)
+    return [settings_text(standing, standing.settings if everything else keys) for standing in standings]
 
 
 def _speeds(standings: list[Standing], details: bool) -> Iterator[Block]:
@@ -167,10 +187,12 @@ def _share(standing: Standing) -> str:
 def _explanations(ratios: list[Ratio]) -> list[str]:
     if not ratios:
         return []
+    spreads = sorted({standing.assumed_spread for standing, _ in ratios if standing.assumed_spread})
+    assumed = " or ".join(f"{100 * spread:g}%" for spread in spreads)
     texts = [
-        "A ratio is over the first record in its table: the row with the likest settings, and of those the fastest. "
-        f"Its interval allows for noise between runs: the spread of {noise.RUNS_FOR_SPREAD} or more --baseline "
-        f"reruns, or else {noise.ASSUMED_SPREAD:.0%} a run."
+        "A ratio is over the first record in its table: the row with the closest settings, and of those the fastest. "
+        "Its interval allows for noise between runs"
+        + (f", taken as {assumed} a run where --baseline reruns do not show it." if spreads else ".")
     ]
     if any(standing.explained is not None for standing, _ in ratios):
         texts.append('"Explains" is the part of the ratio that memory bandwidth accounts for, on a logarithmic scale.')
