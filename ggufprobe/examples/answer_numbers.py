@@ -1,11 +1,12 @@
-"""Which number an answer gives as its result, among those that it repeats or works with."""
+"""The numbers in a reply, told apart from those that it repeats from the question or calculates with."""
 
 import re
-import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from decimal import Decimal
 from itertools import pairwise
-from typing import NamedTuple
+
+from ggufprobe.examples.answer_text import plain
+from ggufprobe.examples.mentions import Mention, Standing
 
 _ONES = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
@@ -19,91 +20,107 @@ _SCALE = rf"(?:{'|'.join(_SCALES)})\b"
 _BELOW_100 = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[ -](?:{'|'.join(_ONES.split()[1:10])}))?|{'|'.join(_WORDS)})\b"
 
 _NUMBER = re.compile(
-    rf"""(?P<sign>(?<![a-z\d)])-[$€£]?|(?<![a-z\d]\ )\b(?:minus|negative)\ |(?<=is\ )(?:minus|negative)\ )?
-    (?<![a-z\d])(?<!\d[.,])(?:
-        (?P<over>\d{{1,15}})/(?P<under>[1-9]\d{{0,14}})(?![\d/]|\.\d)
+    rf"""(?P<sign>(?<![a-z\d)%-])-|(?<![a-z\d]\ )\b(?:minus|negative)\ |(?<=is\ )(?:minus|negative)\ )?
+    (?<![a-z\d])(?<!\d[.,])(?<![a-z]\^)(?:
+        (?:(?P<whole>\d{{1,15}})\ )?(?P<over>\d{{1,15}})/(?P<under>[1-9]\d{{0,14}})(?![\d/]|\.\d)
       | (?P<grouped>[1-9]\d{{0,2}}(?:(?:,\d{{3}})+|(?:[ ']\d{{3}})+)(?:\.\d+)?)(?!,?\d)
       | (?P<continental>(?:\d{{1,3}}(?:[. ]\d{{3}})+|\d+),\d+|\d{{1,3}}(?:\.\d{{3}}){{2,}})(?![.,]?\d)
-      | (?P<plain>(?:\d+(?:\.\d+)?|(?<!\.)\.\d+)(?:e[+-]?\d{{1,3}}\b)?)(?!\.?\d)
+      | (?P<plain>\d+(?:\.\d+)?|(?<!\.)\.\d+)(?:(?:e|\ ?[×x*]\ ?10\^)(?P<power>[+-]?\d{{1,3}})\b)?(?!\.?\d)
       | (?P<words>(?:{_BELOW_100}|a(?=\ {_SCALE}))(?:\ {_SCALE}(?:,?\ (?:and\ )?{_BELOW_100})?){{0,6}})
     )(?:\ (?P<scale>{_SCALE}))?""",
-    re.VERBOSE,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_STEP = re.compile(r"^ *\d{1,2}[.)] +(?=\S)", re.MULTILINE)  # of a numbered list
-_OPERATOR = re.compile(r"[ ()]*(?:[-+*/x×÷·^]|times|plus|minus|(?:multiplied |divided )?by|% of)[ ()]*")
-_DECLARED = re.compile(r"(?:boxed\{|#### |(?:answer|答案)(?: is| would be|是|为)?[\s:]*)$")
-_RESULT = re.compile(
-    r"(?:[=≈:是为有]|等于|\b(?:is|are|was|were|be|equals?|equal to|gets?|gives?|makes?|has|have|total of))"
-    r"\s*(?:about |approximately |exactly |only |us |you )?$"
-)
-_ASIDE_BEFORE = re.compile(r"(?:\b(?:than|after|before|per|not|step)|n't) $")
-_ASIDE_AFTER = re.compile(r" (?:more|less|fewer)\b")
-
-
-class _Number(NamedTuple):
-    value: Decimal
-    before: str
-    after: str
-    in_words: bool
-    is_operand: bool
+_STEP = re.compile(r"^\W*(\d{1,2})[.)] +(?=\S)|\bstep (\d{1,2})\b", re.MULTILINE | re.IGNORECASE)
+_OPERATOR = re.compile(r"[\s()]*(?:[-+*/x×÷·^]|times|plus|minus|to|(?:multiplied |divided )?by|% of)[ ()]*|:")
+_PAIR = re.compile(r"(?:(?:product|sum) of|between|multiply(?:ing)?|add(?:ing)?) \Z", re.IGNORECASE)
+_EQUALS = re.compile(r"[ )]*(?:[=≈]|is(?: equal to)?|equals)\s*")
+_FUNCTION = re.compile(r"(?:√|sqrt)[({]?\Z")
+_PRONOUN = re.compile(r"(?:no|this|that|the|which|each|any) one|.* one (?:of|another)\b", re.IGNORECASE)
+_SUFFIX = re.compile(r"(?:[kKMB]|bn)\b")
+_SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
 
 
 def as_number(text: str) -> Decimal | None:
     """The value of a text that is one number and nothing else, but for a currency or per cent sign."""
-    found = _NUMBER.fullmatch(_plain(text).strip(" +%¥").removesuffix("."))
+    found = _NUMBER.fullmatch(plain(text).strip(" +%").removesuffix("."))
     return _value(found) if found else None
 
 
-def numbers_in(text: str) -> set[Decimal]:
-    return {number.value for number in _numbers(_plain(text))}
+def number_mentions(text: str, question: str, accepted: Collection[Decimal]) -> Iterator[Mention]:
+    """Both texts are plain. Operands are no candidates, nor are the question's numbers if the reply has others."""
+    asked = _numbers(question)
+    givens = {_value(each) for each in asked}
+    is_sum = len(_operands(asked)) == len(asked) > 0
+    # Where the question holds the right number among others, passing over those would make any reply right.
+    echoes = givens if givens.isdisjoint(accepted) else set()
+    found = _numbers(text)
+    values, operands = [_value(each) for each in found], _operands(found)
+    last_used = {values[index]: index for index in sorted(operands)}
+    calculation: set[Decimal] = set()
+    for index, (number, value) in enumerate(zip(found, values, strict=True)):
+        is_result = bool(calculation and _EQUALS.fullmatch(text, found[index - 1].end(), number.start()))
+        answers_sum = is_sum and is_result and calculation == givens
+        calculation = calculation | {value} if index in operands else set()
+        is_one = number[0].lower() == "one"
+        if index in operands or (is_one and _is_pronoun(number)):
+            standing = Standing.PASSING
+        elif _SUFFIX.match(text, number.end()):
+            standing = Standing.DOUBTED
+        elif answers_sum:
+            standing = Standing.NAMED
+        elif is_one or last_used.get(value, 0) > index or (value in echoes and not is_result):
+            standing = Standing.MINOR
+        else:
+            standing = Standing.NAMED
+        yield Mention(value, number.start(), number.end(), standing, leads=answers_sum)
+        for other in _other_readings(number, value, accepted):
+            yield Mention(other, number.start(), number.end(), Standing.PASSING)
 
 
-def stated_number(answer: str, echoes: Collection[Decimal] = ()) -> Decimal | None:
-    """The answer's result. `echoes` are the question's numbers, which count only after "answer" or an equals sign."""
-    text = _plain(answer)
-    numbers = [number for number in _numbers(text) if not number.is_operand]
-    if declared := [number for number in numbers if _DECLARED.search(number.before)]:
-        return declared[-1].value
-    if (alone := as_number(text.partition("\n")[0])) is not None:
-        return alone
-    numbers = [
-        number
-        for number in numbers
-        if not _ASIDE_BEFORE.search(number.before) and (number.value not in echoes or number.before.endswith("= "))
-    ]
-    numbers = [number for number in numbers if not _ASIDE_AFTER.match(number.after)] or numbers
-    # "One" is more often a pronoun than a result.
-    ones = [number for number in numbers if number.in_words and number.value == 1]
-    numbers = [number for number in numbers if not (number.in_words and number.value == 1)]
-    numbers = numbers or [one for one in ones if not one.after.startswith(" of ")]
-    results = [number for number in numbers if _RESULT.search(number.before)] or numbers
-    return results[-1].value if results else None
-
-
-def _plain(text: str) -> str:
-    """Without the Markdown, LaTeX and currency signs that stand between a number and the words around it."""
-    text = re.sub("[²³]", "^", text)  # or 5² would become 52
-    text = unicodedata.normalize("NFKC", text).lower().replace("−", "-").replace("’", "'").replace("{,}", ",")
-    text = re.sub(r"\\d?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
-    text = re.sub(r"\\(?:times|cdot)|(?<=\d)x(?=\d)", " × ", text)
-    text = re.sub(r"\*\*|\\[()\[\]]|[$€£`]", "", text)
-    if len(_STEP.findall(text)) > 1:
-        text = _STEP.sub("", text)
-    return re.sub(r"[ \t]+", " ", text.replace("=", " = ")).strip()
-
-
-def _numbers(text: str) -> list[_Number]:
-    found = list(_NUMBER.finditer(text))
-    operands = set()
-    for index, (left, right) in enumerate(pairwise(found)):
-        between = text[left.end() : right.start()]
-        named = between == " and " and _before(left).endswith(("product of ", "sum of ", "between ", "multiply "))
-        if named or _OPERATOR.fullmatch(between):
-            operands |= {index, index + 1}
+def _numbers(text: str) -> list[re.Match[str]]:
+    """Without those that count steps, and the top of a scale, as in "2 out of 5"."""
+    steps = list(_STEP.finditer(text))
+    is_list = any(each[1] == "1" for each in steps) and any(each[1] == "2" for each in steps)
+    counters = {each.start(2) if each[2] else each.start(1) for each in steps if each[2] or is_list}
     return [
-        _Number(_value(match), _before(match), text[match.end() :][:12], bool(match["words"]), index in operands)
-        for index, match in enumerate(found)
+        each
+        for each in _NUMBER.finditer(text)
+        if each.start() not in counters and not _before(each).endswith("out of ")
     ]
+
+
+def _operands(found: list[re.Match[str]]) -> set[int]:
+    operands = {index for index, each in enumerate(found) if _FUNCTION.search(_before(each))}
+    for index, (left, right) in enumerate(pairwise(found)):
+        between = left.string[left.end() : right.start()]
+        if _OPERATOR.fullmatch(between) or (between == " and " and _PAIR.search(_before(left))):
+            operands |= {index, index + 1}
+        elif left["over"] and between.strip() in ("=", "≈"):
+            operands.add(index)
+    return operands
+
+
+def _is_pronoun(one: re.Match[str]) -> bool:
+    word_before = "".join(_before(one).split()[-1:])
+    return _PRONOUN.match(f"{word_before} {one.string[one.start() : one.end() + 9]}") is not None
+
+
+def _other_readings(number: re.Match[str], value: Decimal, accepted: Collection[Decimal]) -> Iterator[Decimal]:
+    """What else it may stand for: 5k for 5000, 50% for 0.5, 4/5 for a rating of 4, 3.1416 for 3.14."""
+    if suffix := _SUFFIX.match(number.string, number.end()):
+        yield value * _SUFFIXES[suffix[0].lower()]
+    if number.string.startswith(("%", " %", " percent", " per cent"), number.end()):
+        yield value / 100
+    if number["over"] and not number["whole"]:
+        yield Decimal(number["over"])
+    for wanted in accepted:
+        places = min(_places(value), _places(wanted))
+        if places > 0 and abs(value - wanted) * 2 <= Decimal(10) ** -places:
+            yield wanted
+
+
+def _places(value: Decimal) -> int:
+    return -int(value.as_tuple().exponent)
 
 
 def _before(match: re.Match[str]) -> str:
@@ -112,21 +129,23 @@ def _before(match: re.Match[str]) -> str:
 
 def _value(match: re.Match[str]) -> Decimal:
     if match["over"]:
-        value = Decimal(match["over"]) / Decimal(match["under"])
+        value = Decimal(match["whole"] or "0") + Decimal(match["over"]) / Decimal(match["under"])
     elif match["continental"]:
         value = Decimal(re.sub("[. ]", "", match["continental"]).replace(",", "."))
     elif match["words"]:
         value = Decimal(_spelled(match["words"]))
     else:
         value = Decimal(re.sub("[, ']", "", match["grouped"] or match["plain"]))
+    if match["power"]:
+        value = value.scaleb(int(match["power"]))
     if match["scale"]:
-        value *= _SCALES[match["scale"]]
+        value *= _SCALES[match["scale"].lower()]
     return value.copy_negate() if match["sign"] else value
 
 
 def _spelled(words: str) -> int:
     total = group = 0
-    for word in re.findall("[a-z]+", words):
+    for word in re.findall("[a-z]+", words.lower()):
         if word == "hundred":
             group = (group or 1) * 100
         elif word in _SCALES:

@@ -1,6 +1,7 @@
 """The markers that thinking models put around their reasoning, and the answer that is left without it."""
 
 import re
+from typing import Any
 
 # What opens reasoning, and what closes it.
 _BLOCKS = {
@@ -11,6 +12,12 @@ _BLOCKS = {
     "<seed:think>": "</seed:think>",
     "<mm:think>": "</mm:think>",
     "<ifm|think>": "</ifm|think>",
+    "<ifm|think_fast>": "</ifm|think_fast>",
+    "<ifm|think_faster>": "</ifm|think_faster>",
+    "<think:opensource>": "</think:opensource>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|inner_prefix|>": "<|inner_suffix|>",
+    "to=self<|message|>": "<|eom|>",
     "◁think▷": "◁/think▷",
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|channel>thought": "<channel|>",
@@ -23,12 +30,56 @@ _BLOCKS = {
 _OPENER = re.compile("|".join(map(re.escape, _BLOCKS)))
 _CLOSER = re.compile("|".join(map(re.escape, _BLOCKS.values())))
 _OPEN_AT_END = re.compile(rf"({_OPENER.pattern})(\s*)\Z")
-_CHANNEL_HEADER = re.compile(r"\A.{0,200}?<\|channel\|>.{0,200}?<\|message\|>", re.DOTALL)
+_CLOSED_AT_END = re.compile(rf"(?:{_CLOSER.pattern})\s*\Z")
+_CHANNEL_HEADER = re.compile(r"(?:\A|<\|start\|>)[^\n]{0,200}?<\|message\|>")
+_FINAL_CHANNEL = "<|channel|>final<|message|>"
+_EMPTY_ANALYSIS = "<|channel|>analysis<|message|><|end|><|start|>assistant"
+_LEAST_EFFORTS = ("no_think", "none", "minimal")
 _WRAPPERS = re.compile(
     r"<\|(?:START_RESPONSE|END_RESPONSE|START_TEXT|END_TEXT|return|call|end|content)\|>|<\|(?:start|begin)\|>assistant"
     r"|\[END FINAL RESPONSE\]|</?(?:response|answer)>|<\|(?:open|close)\|>(?:response|message)<\|sep\|>"
-    r"|<\|(?:message_model|content_text|end_message)\|>"
+    r"|<\|(?:message_model|content_text|end_message)\|>|<\|(?:begin|end)_of_(?:solution|box)\|>"
 )
+
+
+def is_for_thinking_model(template: str) -> bool:
+    return _OPENER.search(template) is not None or "reasoning_effort" in template
+
+
+def switches(template: str, reasoning: bool | None) -> dict[str, Any]:
+    """The variables by which templates turn reasoning on or off. Each reads one or two, and ignores the rest."""
+    if reasoning is None:
+        return {}
+    variables: dict[str, Any] = {
+        "enable_thinking": reasoning,
+        "thinking": reasoning,
+        "thinking_mode": "enabled" if reasoning else "disabled",
+        "disable_reasoning": not reasoning,
+    }
+    # Templates refuse an effort that they do not know, so take the least that this one names.
+    least = next((word for word in _LEAST_EFFORTS if re.search(f"[\"']{word}[\"']", template)), "low")
+    if not reasoning:
+        return variables | {"thinking_budget": 0, "reasoning_effort": least, "reasoning_strength": "low"}
+    return variables | ({"reasoning_effort": "high"} if least == "no_think" else {})  # which is then the default
+
+
+def without_thinking(prompt_text: str, reply_start: str, *, has_tools: bool) -> str:
+    """The prompt, led past the reasoning. `reply_start` is what stands before a reply that has none."""
+    if opens_thinking(prompt_text) or closes_thinking(prompt_text):
+        return close_thinking(prompt_text)
+    if has_tools and not closes_thinking(reply_start):  # a call goes to another channel than a reply
+        return prompt_text + (_EMPTY_ANALYSIS if reply_start == _FINAL_CHANNEL else "")
+    return prompt_text + reply_start
+
+
+def empty_block_for(prompt_text: str) -> str:
+    """An empty block of the kind that a prompt tells the model to write, if it does."""
+    opened = _OPENER.search(prompt_text)
+    return opened[0] + _BLOCKS[opened[0]] if opened and _BLOCKS[opened[0]] in prompt_text else ""
+
+
+def closes_thinking(prompt_text: str) -> bool:
+    return _CLOSED_AT_END.search(prompt_text) is not None
 
 
 def opens_thinking(prompt_text: str) -> bool:
@@ -58,8 +109,13 @@ def final_answer(text: str, thinking_open: bool = False) -> str | None:
             return None
     # Some models reason without an opening marker, even after an empty block.
     text = text.rpartition("</think>")[2]
-    if header := _CHANNEL_HEADER.match(text):
-        # gpt-oss names the tool that it calls in the header.
-        called = re.search(r"to=functions\.([\w.-]+)", header[0])
-        text = (f"{called[1]} " if called else "") + text[header.end() :]
+    text = _CHANNEL_HEADER.sub(_tool_called, text)
+    if tagged := re.findall(r"<answer>(.*?)</answer>", text, re.DOTALL):
+        text = tagged[-1]
     return _WRAPPERS.sub("", text).strip()
+
+
+def _tool_called(header: re.Match[str]) -> str:
+    """gpt-oss names the tool that it calls in a message's header."""
+    called = re.search(r"to=functions\.([\w.-]+)", header[0])
+    return f"\n{called[1]}[ARGS]" if called else "\n"

@@ -7,7 +7,7 @@ from ggufprobe.base import intervals
 from ggufprobe.engine.batching import generate
 from ggufprobe.engine.model import Model
 from ggufprobe.examples.example import Example
-from ggufprobe.examples.matching import Scorer, agree
+from ggufprobe.examples.matching import Judge, agree
 from ggufprobe.examples.thinking import final_answer, opens_thinking
 from ggufprobe.records.quality import Answer, Answers
 
@@ -16,6 +16,7 @@ class Reply(NamedTuple):
     text: str
     final: str | None  # without the reasoning; None when that never ended
     cut_off: bool
+    thinking_open: bool
 
 
 def reply(model: Model, prompts: Sequence[str], max_tokens: int, chat: bool) -> list[Reply]:
@@ -24,12 +25,14 @@ def reply(model: Model, prompts: Sequence[str], max_tokens: int, chat: bool) -> 
     for prompt, written in zip(prompts, generate(model, tokenized, max_tokens, one_line=not chat), strict=True):
         text = model.text(written.tokens).strip()
         text = text if chat else text.partition("\n")[0]
-        replies.append(Reply(text, final_answer(text, opens_thinking(prompt)), not written.finished))
+        replies.append(
+            Reply(text, final_answer(text, opens_thinking(prompt)), not written.finished, opens_thinking(prompt))
+        )
     return replies
 
 
 def score(
-    examples: Sequence[Example], replies: list[Reply], reference: list[Reply] | None, scorer: Scorer, *, built_in: bool
+    examples: Sequence[Example], replies: list[Reply], reference: list[Reply] | None, scorer: Judge, *, built_in: bool
 ) -> Answers:
     """`reference` is None for the reference itself, and when it failed."""
     answers = Answers(len(examples), None, cut_off=sum(each.cut_off for each in replies))
@@ -37,15 +40,12 @@ def score(
     answers.scored_against = "reference" if examples[0].expected is None else "expected"
     for index, (example, new) in enumerate(zip(examples, replies, strict=True)):
         old = reference[index] if reference else None
-        # Looping is typical damage, whatever the loop contains. The built-in limit is too short to tell a loop
-        # from a wordy right answer, so those are scored on what they had said.
-        looped = old and new.cut_off and not old.cut_off and not built_in
-        right = False if looped else _right(example, new, old, scorer)
+        right = _right(example, new, old, scorer)
         detail = Answer(example.prompt, example.expected, new.text, right, new.cut_off, group=example.group)
-        if old and right != (example.expected is None or _right(example, old, None, scorer)):
+        if old and {right, example.expected is None or _right(example, old, None, scorer)} == {True, False}:
             detail.change = "gained" if right else "lost"
         answers.details.append(detail)
-    if answers.details[0].right is not None:
+    if reference or examples[0].expected is not None:
         answers.right = sum(bool(detail.right) for detail in answers.details)
     if reference:
         lost = answers.lost = sum(detail.change == "lost" for detail in answers.details)
@@ -56,9 +56,9 @@ def score(
     return answers
 
 
-def _right(example: Example, new: Reply, old: Reply | None, scorer: Scorer) -> bool | None:
+def _right(example: Example, new: Reply, old: Reply | None, scorer: Judge) -> bool | None:
     if example.expected is not None:
-        return new.final is not None and bool(scorer(new.final, example.expected))
+        return scorer.read(example, new.text, cut_off=new.cut_off, thinking_open=new.thinking_open).right
     if old is None:
         return None
     return new.text == old.text or (new.final is not None and old.final is not None and agree(new.final, old.final))

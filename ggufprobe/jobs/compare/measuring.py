@@ -5,13 +5,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
 from ggufprobe.base import intervals
 from ggufprobe.base.folders import CACHE_REMEDY, cache_folder, writing
 from ggufprobe.examples.chat import Chats
+from ggufprobe.examples.matching import Judge
 from ggufprobe.jobs.compare.task import Task
 from ggufprobe.jobs.compare.workload import Costs, Workload
 from ggufprobe.parts import answers, drift, kld, odds
@@ -77,13 +78,13 @@ class Measuring:
         task, chats = self._task, self._chats[subject]
         with self._working_on("answers", subject, work):
             prompts = chats.prompts[: work.questions]
-            replies = self._stage.call(subject, answers.reply, prompts, task.max_tokens, not chats.why_raw)
+            replies = self._stage.call(subject, answers.reply, prompts, task.max_tokens, not all(chats.raw))
         if replies:
             examples, built_in = task.examples[: work.questions], "answers" not in task.fixed
             scored = quality_of(subject).answers = answers.score(
-                examples, replies, self._replies, task.scorer, built_in=built_in
+                examples, replies, self._replies, cast(Judge, task.scorer), built_in=built_in
             )
-            scored.chat_template = not chats.why_raw
+            scored.chat_template = not all(chats.raw)
             if subject is self._reference:
                 self._replies = replies
 

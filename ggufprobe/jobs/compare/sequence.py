@@ -84,11 +84,8 @@ class Comparing:
         templates = {subject: template_of(subject.file, task.examples) for subject in self._stage.subjects}
         chats = {template: chats_for(template, task.examples, task.reasoning) for template in set(templates.values())}
         for subject, template in templates.items():
-            if why := chats[template].why_raw:
-                subject.entry.notes.append(f"{why}, so it was asked raw, as `Question: ... Answer:`.")
-            elif any(example.tools for example in task.examples) and "tools" not in (template.text or ""):
-                subject.entry.notes.append("Its chat template has no place for tools, so the model never saw them.")
-            elif template.text != templates[self._reference].text:
+            subject.entry.notes += chats[template].notes
+            if not all(chats[template].raw) and template.text != templates[self._reference].text:
                 subject.entry.notes.append(
                     "Its chat template differs from the reference's, which can change answers too."
                 )
