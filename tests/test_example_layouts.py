@@ -165,7 +165,7 @@ def test_an_unclear_key_is_refused(keys, options, message):
 def test_texts_to_classify_get_an_instruction_unless_they_have_one():
     rows = [{"text": "Loved it.", "label": 1, "label_text": "good"}, {"text": "Dull.", "label": 0, "label_text": "bad"}]
     read = read_examples(rows)
-    assert "Loved it." in read.examples[0].prompt and "bad, good" in read.examples[0].prompt
+    assert "Loved it." in read.examples[0].prompt and "bad or good?" in read.examples[0].prompt
     assert ([example.expected for example in read.examples], read.left) == (["good", "bad"], ["label"])
     assert read_examples(rows, system="Good or bad?").examples[0].prompt == "Loved it."
     told = [{**row, "text": f"Good or bad? {row['text']}"} for row in rows]

@@ -60,8 +60,9 @@ def unnamed_labels(examples: list[Example], columns: Columns) -> list[str]:
 
 
 def asking_for_a_label(example: Example, labels: list[str]) -> Example:
-    listed = ("; " if any("," in label for label in labels) else ", ").join(labels)
-    content = f"Classify this text as one of: {listed}.\n\n{example.prompt}\n\nAnswer with one label only: {listed}."
+    listed = ("; " if any("," in label for label in labels) else ", ").join(labels[:-1])
+    # As a question: told to classify, a small model gives the first label every time.
+    content = f'"{example.prompt}"\n\nIs this text {listed} or {labels[-1]}? Answer with one of those labels only.'
     return replace(example, messages=[{"role": "user", "content": content}])
 
 
