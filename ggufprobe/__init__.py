@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ggufprobe.jobs.bench import bench as bench
     from ggufprobe.jobs.compare.command import compare as compare
     from ggufprobe.jobs.demo import demo as demo
-    from ggufprobe.jobs.fit import fit as fit
+    from ggufprobe.jobs.fit.command import fit as fit
     from ggufprobe.jobs.formats import formats as formats
     from ggufprobe.jobs.inspect import inspect as inspect
     from ggufprobe.jobs.list import list_models as list_models
@@ -34,8 +34,9 @@ if TYPE_CHECKING:
 else:
     _EXPORTS = {
         "base.errors": ["EngineError", "InputError", "Interrupted", "ProbeError", "ResourceError"],
-        **{f"jobs.{name}": [name] for name in ("bench", "demo", "fit", "formats", "inspect", "machine", "serve")},
+        **{f"jobs.{name}": [name] for name in ("bench", "demo", "formats", "inspect", "machine", "serve")},
         "jobs.compare.command": ["compare"],
+        "jobs.fit.command": ["fit"],
         "jobs.list": ["list_models"],
         "jobs.report": ["report"],
         "jobs.round": ["round_values"],

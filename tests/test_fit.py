@@ -1,11 +1,23 @@
 import json
+import re
+import shutil
 
 import pytest
+from file_server import Hollow, serving_hub
+from gguf_files import LLAMA, Stored, write
 from tiny_models import CACHE_HEADS, HEADS, LAYERS, WIDTH, Type, write_model
 
 import ggufprobe
 from ggufprobe import InputError, fit
+from ggufprobe.base.estimate import Estimate
+from ggufprobe.jobs.fit.choice import recommend
+from ggufprobe.jobs.fit.sized import Sized
 from ggufprobe.memory.capacity import Capacity
+from ggufprobe.records.contents import FileFacts
+from ggufprobe.records.memory import Memory
+from ggufprobe.records.record import Entry
+from ggufprobe.records.settings import Settings
+from ggufprobe.records.speed import Speed
 
 CACHE_VALUES_A_TOKEN = 2 * LAYERS * WIDTH * CACHE_HEADS // HEADS
 
@@ -56,11 +68,33 @@ def test_what_does_not_fit_gets_remedies_that_do(tiny):
     budget = fit(tiny.F16, context=500_000).models[0].memory.needed_bytes * 9 // 10
     record = fit(tiny.F16, context=500_000, memory=budget)
     memory = record.models[0].memory
-    assert (memory.fits, record.passed) == (False, False)
+    assert (memory.fits, record.passed, record.models[0].server_command) == (False, False, None)
     assert [remedy.change[:9] for remedy in memory.remedies[:2]] == ["a shorter", "a q8_0 ca"]
     assert all(remedy.needed_bytes <= budget for remedy in memory.remedies)
-    around = fit(tiny.F16, context=[memory.max_context - 2048, memory.max_context + 2048], memory=budget).models
+    shorter = int(memory.remedies[0].change.split()[-1])
+    around = fit(tiny.F16, context=[shorter - 2048, shorter + 2048], memory=budget).models
     assert [entry.memory.fits for entry in around] == [True, False]
+
+
+def test_the_longest_context_does_not_depend_on_the_one_asked_for(tmp_path):
+    path = write_model(tmp_path / "m.gguf", Type.Q8_0, layers=8)
+    whole = fit(path, vram="8GiB", context=4096, ubatch=8).models[0]
+    if whole.memory.exact:
+        pytest.skip("a real GPU has buffers of its own")
+    vram = whole.memory.pools[1].needed_bytes * 8 // 7 + 1000  # an eighth is held back
+    entries = fit(path, vram=vram, context=[256, 4096, 4352, 16384], ubatch=8).models
+    assert [entry.placement for entry in entries] == ["all on the GPU"] * 2 + ["split"] * 2
+    assert {(entry.memory.max_context, entry.memory.max_context_on_gpu) for entry in entries} == {(8192, 4096)}
+
+
+def test_the_headline_says_what_is_on_the_gpu_and_whose_the_margin_is(tiny):
+    def headline(**options):
+        return " ".join(ggufprobe.to_text(fit(tiny.F16, **options)).split("\n\n")[0].split())
+
+    assert re.search(r"with all of it on the GPU\..* to spare on ", headline(vram="4GB", ram="64GB"))
+    assert re.search(
+        r"with \d\d% of its weights on the GPU\..* to spare in RAM", headline(vram="64GB", ram="4GB", gpu_layers=2)
+    )
 
 
 def test_a_smaller_format_is_a_remedy(tmp_path):
@@ -100,20 +134,107 @@ def test_settings_that_the_engine_refuses_exit_3(tiny, cli):
     assert "flash_attn" in cli("fit", tiny.F16, "-ctv", "q8_0", "-fa", "off", status=3).stdout
 
 
-def test_speed_is_predicted_for_formats_that_do_not_exist_and_the_calibration_is_kept(tiny, tmp_path):
-    record = fit(tiny.F16, formats="Q8_0", speed=True, depth=[0, 512])
-    rows = record.models[0].speed
-    assert [row.test for row in rows] == ["pp512", "tg128", "pp512 @ d512", "tg128 @ d512"]
-    assert all(row.predicted and row.tokens_per_s.low < row.tokens_per_s.high for row in rows)
-    (kept,) = (tmp_path / "cache").iterdir()
-    before = kept.stat().st_mtime_ns
-    assert fit(tiny.F16, formats="Q8_0", speed=True).models[0].speed[1].tokens_per_s
-    assert kept.stat().st_mtime_ns == before
+def test_a_count_says_what_fits_a_card():
+    dense, mixture = fit("8B", vram="8GB", ram="32GB"), fit("30B-A3B", vram="8GB", ram="32GB", bandwidth="300GB/s")
+    assert dense.recommendation.name == "8B:Q5_K_M"
+    assert [entry.placement for entry in dense.models] == ["split"] * 4 + ["all on the GPU"] * 4
+    assert (mixture.recommendation.name, mixture.models[2].placement) == ("30B-A3B:Q8_0", "experts in RAM")
+    assert mixture.models[2].speed[0].bytes_per_token == 3e9 * 34 / 32
+
+
+def test_a_ceiling_adds_the_times_of_the_gpu_and_of_ram(tiny):
+    (entry,) = fit(tiny.F16, vram="8GB", gpu_layers=2, bandwidth="400GB/s,40GB/s").models
+    (speed,) = entry.speed
+    assert speed.tokens_per_s is None and 0.4 < speed.device_share < 0.7
+    seconds = speed.bytes_per_token * (speed.device_share / 400e9 + (1 - speed.device_share) / 40e9)
+    assert speed.ceiling_tokens_per_s == pytest.approx(1 / seconds)
+    assert " -t " not in entry.server_command  # this machine's count says nothing about the other's
+
+
+def test_a_projector_is_counted_and_loaded(tiny, tmp_path):
+    shutil.copy(tiny.Q8_0, model := tmp_path / "m.gguf")
+    projector = write(tmp_path / "mmproj-F32.gguf", [("general.architecture", "clip")], [Stored("v.w", (512, 512))])
+    beside, given, without = (
+        fit(path, mmproj=mmproj).models[0] for path, mmproj in [(model, None), (tiny.Q8_0, projector), (model, False)]
+    )
+    assert beside.memory.weights_bytes == given.memory.weights_bytes == without.memory.weights_bytes + 4 * 512 * 512
+    assert ["--mmproj " in entry.server_command for entry in (beside, given, without)] == [True, True, False]
+    with pytest.raises(InputError, match="takes a projector"):
+        fit(model, mmproj=tiny.F16)
+
+
+def test_a_repository_gets_one_answer_before_any_download(tmp_path, monkeypatch, cli):
+    kinds = Type.F16, Type.Q8_0, Type.Q4_0
+    paths = [write_model(tmp_path / f"m-{kind.name}.gguf", kind, layers=8) for kind in kinds]
+    whole = fit(*paths, vram="8GiB", context=256, ubatch=8).models
+    if whole[0].memory.exact:
+        pytest.skip("a real GPU has buffers of its own")
+    vram = whole[1].memory.pools[1].needed_bytes * 6 // 5
+    with serving_hub(monkeypatch, tmp_path / "hub") as hub:
+        hub.repos["o/r"] = {path.name: Hollow(path.read_bytes()[:30_000], path.stat().st_size) for path in paths}
+        arguments = "fit", "hf:o/r", "--vram", f"{vram}B", "-c", 256, "-ub", 8, "--save", tmp_path / "run.json"
+        shown = cli(*arguments, env={"COLUMNS": "40"}).stdout
+    record = ggufprobe.read_record(tmp_path / "run.json")
+    assert (record.recommendation.name, record.recommendation.runner_up) == ("hf:o/r:Q8_0", "hf:o/r:Q4_0")
+    assert "ggufprobe compare hf:o/r:F16 hf:o/r:Q8_0 hf:o/r:Q4_0" in shown.splitlines()
+    assert shown.splitlines()[-1] == "llama-server -hf o/r:Q8_0 -c 256 -ub 8 -ngl 9 --parallel 1"
+    remote = {entry.file.label: entry.memory.pools[1] for entry in record.models}
+    assert remote["Q8_0"].needed_bytes == whole[1].memory.pools[1].needed_bytes
+
+
+def test_a_folder_gets_speeds_and_one_bad_file_costs_no_other(tiny, tmp_path):
+    for path in tiny.F16, tiny.Q8_0:
+        shutil.copy(path, tmp_path)
+    write(tmp_path / "broken.gguf", [*LLAMA, ("llama.block_count", 0)])
+    record = fit(tmp_path, threads=1)
+    broken, *sound = record.models
+    assert broken.error and record.status == "partial"
+    assert all(entry.memory.fits and [row.test for row in entry.speed] == ["tg128"] for entry in sound)
+    assert record.recommendation.name == tiny.F16.name
+
+
+def option(name, bits, placement="RAM only", speed=None, weights=8 * 10**9):
+    facts = FileFacts(bytes=round(weights * bits / 8), weights=weights, bits_per_weight=bits)
+    rows = [Speed("decode", 128, 0, tokens_per_s=Estimate(speed))] if speed else []
+    return Sized(
+        Entry(name, file=facts, memory=Memory(fits=True), placement=placement, speed=rows), Settings(), weights
+    )
+
+
+GPU = "all on the GPU"
+
+
+@pytest.mark.parametrize(
+    ("options", "chosen"),
+    [
+        ([("f32", 32, GPU), ("f16", 16, GPU), ("q8", 8.5, GPU)], ("f16", "q8")),
+        ([("q8", 8.5, "split", 12), ("q5", 5.7, GPU, 40), ("q4", 4.9, GPU, 45)], ("q5", "q4")),
+        ([("q8", 8.5, "experts in RAM", 8), ("q6", 6.6, "experts in RAM", 11), ("q4", 4.9, GPU, 90)], ("q6", "q4")),
+        ([("q4", 4.9, "split"), ("q3", 3.6, GPU), ("q2", 3.1, GPU)], ("q3", "q4")),
+        (
+            [("q8", 8.5, "split", 1), ("q4m", 4.9, "split", 1.9), ("q4s", 4.6, "split", 2), ("q2", 3, "split", 11)],
+            ("q4m", "q4s"),
+        ),
+        (
+            [("huge", 4.9, "split", 2, 70 * 10**9), ("large", 4.9, GPU, 40), ("small", 16, GPU, 90, 10**9)],
+            ("large", "small"),
+        ),
+    ],
+)
+def test_the_choice(options, chosen):
+    found = recommend([option(*each) for each in options], has_gpu=True)
+    assert (found.name, found.runner_up) == chosen
 
 
 @pytest.mark.parametrize(
     ("model", "options", "message"),
-    [("7B", {"speed": True}, "only a size"), ("0.5", {}, "whole number"), ("7B", {"depth": 5}, "Add --speed")],
+    [
+        ("3B-A30B", {}, "total first"),
+        ("7B", {"bandwidth": "1GB/s,2GB/s", "ram": "9GB"}, "no GPU"),
+        ("7B", {"speed": True}, "only a size"),
+        ("0.5", {}, "whole number"),
+        ("7B", {"depth": 5}, "Add --speed"),
+    ],
 )
 def test_bad_usage(model, options, message):
     with pytest.raises(InputError, match=message):

@@ -3,12 +3,14 @@
 import math
 import re
 from decimal import Decimal
+from typing import NamedTuple
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.header.tensor_types import main_type, recipe_named
 
 USUAL_FORMATS = ["F32", "F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K"]
 MOST_WEIGHTS = 10**15
+_NUMBER = r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([kmbt]?)"
 # Recipes that mix types, on Llama-3.1-8B, from the README of llama.cpp's quantizer.
 TYPICAL_BITS = {
     "IQ1_S": 2.0042,
@@ -35,12 +37,25 @@ TYPICAL_BITS = {
 }
 
 
-def weight_count(text: str) -> int | None:
-    """`7B`, `2.7b`, `350M` or `145`. None for anything else."""
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([kmbt]?)", text.strip().lower())
+class WeightCount(NamedTuple):
+    weights: int
+    active: int  # those that one token uses: fewer in a mixture of experts
+
+
+def weight_count(text: str) -> WeightCount | None:
+    """`7B`, `2.7b`, `350M`, `145`, or `30B-A3B` for a mixture. None for anything else."""
+    match = re.fullmatch(rf"{_NUMBER}(?:-a{_NUMBER})?", text.strip().lower())
     if not match:
         return None
-    count = Decimal(match[1]) * 1000 ** ["", "k", "m", "b", "t"].index(match[2])
+    weights = _whole(text, match[1], match[2])
+    active = _whole(text, match[3], match[4] or match[2]) if match[3] else weights
+    if active > weights:
+        raise InputError(f"{text} has more active weights than weights. Write the total first, as in 30B-A3B.")
+    return WeightCount(weights, active)
+
+
+def _whole(text: str, number: str, unit: str) -> int:
+    count = Decimal(number) * 1000 ** ["", "k", "m", "b", "t"].index(unit)
     if not 1 <= count <= MOST_WEIGHTS or count % 1:
         raise InputError(f"{text} is not a whole number of weights from 1 to 1000T. Write it as 7B, 2.7B or 350M.")
     return int(count)

@@ -3,6 +3,7 @@
 import struct
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.folders import writing
@@ -10,7 +11,7 @@ from ggufprobe.header.model_file import ModelFile
 from ggufprobe.header.reader import DEFAULT_ALIGNMENT, Header, Key, Tensor, padded
 from ggufprobe.header.roles import layer_of
 from ggufprobe.header.tensor_types import RECIPES, recipe_named, type_named
-from ggufprobe.header.values import STRING, UINT32
+from ggufprobe.header.values import ARRAY, NUMBER_CODES, STRING, UINT32
 from ggufprobe.host.system import extend_sparse
 
 _QUANTIZATION_VERSION = 2
@@ -38,19 +39,59 @@ def write_retyped(file: ModelFile, types: dict[str, str], recipe: str, target: P
     for key in first.keys:
         if key.name not in (*added, *_SPLIT_KEYS):
             kept.setdefault(key.name, key)
-    parts = [b"GGUF", struct.pack("<IQQ", 3, len(file.tensors), len(kept) + len(added))]
-    parts += [_copied(first, key) for key in kept.values()]
-    parts += [_string(name.encode()) + struct.pack("<II", UINT32, value) for name, value in added.items()]
+    keys = [*(_copied(first, key) for key in kept.values()), *(_key(name, UINT32, n) for name, n in added.items())]
+    tensors = [_retyped(each, types.get(each.name)) for each in sorted(file.tensors, key=_quantizer_order)]
+    _write_with_hole(target, keys, tensors)
+
+
+def write_without_tokenizer(file: ModelFile, target: Path) -> None:
+    """The engine sizes this as it does the file, without the time that it takes to read a vocabulary."""
+    _require_all_headers(file)
+    _write_with_hole(target, keys_without_tokenizer(file, {}), file.tensors)
+
+
+def keys_without_tokenizer(file: ModelFile, changes: dict[str, Any]) -> list[bytes]:
+    """A file's keys, encoded. `changes` are to the architecture's own settings, named without its prefix."""
+    values = {f"{file.architecture}.{name}": each for name, each in {"vocab_size": file.vocabulary, **changes}.items()}
+    keys = {"tokenizer.ggml.model": _key("tokenizer.ggml.model", STRING, "none")}
+    for key in file.shards[0].keys:
+        is_tokenizers = key.name.startswith("tokenizer.") and key.kind in (STRING, ARRAY)
+        if not (is_tokenizers or key.item_kind == ARRAY or key.name in (*_SPLIT_KEYS, "general.alignment")):
+            keys.setdefault(key.name, _key(key.name, key.kind, values.get(key.name, key.value), key.item_kind))
+    for name in values.keys() - keys.keys():
+        keys[name] = _key(name, UINT32, values[name])
+    return list(keys.values())
+
+
+def header_of(keys: list[bytes], tensors: list[Tensor]) -> bytes:
+    """Each tensor's data is to follow it in order, padded to the default alignment."""
+    parts = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(keys)), *keys]
     offset = 0
-    for tensor in sorted(file.tensors, key=_quantizer_order):
-        type_id, size = _retyped(tensor, types.get(tensor.name))
+    for tensor in tensors:
         shape = list(tensor.shape) or [1]
         while len(shape) > 1 and shape[-1] == 1:
             shape.pop()
-        parts += [_string(tensor.name.encode()), struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, type_id, offset)]
-        offset += padded(size, DEFAULT_ALIGNMENT)  # whatever the input's alignment
+        entry = struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, tensor.type_id, offset)
+        parts += [_string(tensor.name.encode()), entry]
+        offset += padded(tensor.bytes, DEFAULT_ALIGNMENT)
     header = b"".join(parts)
-    _write_sparse(target, header, padded(len(header), DEFAULT_ALIGNMENT) + offset)
+    return header.ljust(padded(len(header), DEFAULT_ALIGNMENT), b"\0")
+
+
+def _write_with_hole(target: Path, keys: list[bytes], tensors: list[Tensor]) -> None:
+    header = header_of(keys, tensors)
+    _write_sparse(target, header, len(header) + sum(padded(tensor.bytes, DEFAULT_ALIGNMENT) for tensor in tensors))
+
+
+def _key(name: str, kind: int, value: Any, item_kind: int | None = None) -> bytes:
+    start = _string(name.encode()) + struct.pack("<I", kind)
+    if item_kind is None:
+        return start + _value(kind, value)
+    return start + struct.pack("<IQ", item_kind, len(value)) + b"".join(_value(item_kind, item) for item in value)
+
+
+def _value(kind: int, value: Any) -> bytes:
+    return _string(value.encode()) if kind == STRING else struct.pack(f"<{NUMBER_CODES[kind]}", value)
 
 
 def _require_all_headers(file: ModelFile) -> None:
@@ -63,13 +104,13 @@ def _quantizer_order(tensor: Tensor) -> tuple[int, bytes]:
     return -1 if layer is None else layer, tensor.name.encode()
 
 
-def _retyped(tensor: Tensor, type_name: str | None) -> tuple[int, int]:
+def _retyped(tensor: Tensor, type_name: str | None) -> Tensor:
     if type_name is None:
-        return tensor.type_id, tensor.bytes
+        return tensor
     kind = type_named(type_name)
     if kind is None:
         raise InputError(f"There is no tensor type called {type_name}. `ggufprobe formats` lists them.")
-    return kind.id, kind.size_of(tensor.weights)
+    return tensor._replace(type_id=kind.id, type_name=kind.name, bytes=kind.size_of(tensor.weights))
 
 
 def _string(raw: bytes) -> bytes:

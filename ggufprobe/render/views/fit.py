@@ -1,4 +1,4 @@
-"""`fit`: whether it fits, what it needs, and what to change or paste."""
+"""`fit`: which file fits, what it needs, and what to change or paste."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,75 +6,164 @@ from collections.abc import Iterator
 from ggufprobe.base import units
 from ggufprobe.base.units import UNKNOWN, size
 from ggufprobe.records.contents import FileFacts
-from ggufprobe.records.memory import Memory
-from ggufprobe.records.record import Entry, Record
-from ggufprobe.render.document import Block, Heading, Items, Paragraph
+from ggufprobe.records.memory import RAM, Memory
+from ggufprobe.records.record import Entry, Recommendation, Record
+from ggufprobe.records.speed import Speed
+from ggufprobe.render.document import Block, Command, Heading, Items, Paragraph
 from ggufprobe.render.views import cells
 
 NOTABLE_GAP = 0.05
 
 
 def view(record: Record, details: bool) -> list[Block]:
-    names = cells.names_of(record)
-    columns = [
-        "",
-        "bits",
-        "weights",
-        "in GiB",
-        "cache",
-        "compute",
-        "process",
-        "needs",
-        "peak RSS",
-        "fits",
-        "margin",
-        "max -c",
-    ]
-    blocks: list[Block] = [Paragraph(_headline(record), "lead")]
-    blocks += cells.table(columns, [[names[entry.name], *_row(entry)] for entry in record.models])
-    blocks += cells.pools_table(record)
-    blocks += _two_totals(record)
-    if advice := [*_server_flags(record, names), *_remedies(record, names)]:
-        blocks.append(Items(advice))
-    speeds = [
-        [names[entry.name], row.test, cells.with_range(row.tokens_per_s), size(row.bytes_per_token), str(row.threads)]
-        for entry in record.models
-        for row in entry.speed
-    ]
-    if speeds:
-        blocks.append(Heading("Predicted speed on this machine"))
-        blocks += cells.table(["", "test", "tokens/s", "a token reads", "threads"], speeds, "ll")
-    return [*blocks, *cells.remarks(record)]
+    chosen = record.recommendation
+    is_ladder = chosen is not None and len(record.models) > 1
+    blocks: list[Block] = [Paragraph(chosen.reason if chosen and is_ladder else _headline(record), "lead")]
+    if is_ladder:
+        blocks += _ladder(record)
+    if details or not is_ladder:
+        blocks += [*_memory_table(record), *_pools(record), *_two_totals(record)]
+    if details or not is_ladder or any(len(entry.speed) > 1 for entry in record.models):
+        blocks += _speed_table(record)
+    blocks += _remedies(record, record.models if details or not is_ladder else _nearest_miss(record))
+    blocks += cells.remarks(record)
+    if chosen and chosen.name:
+        blocks += _quality(chosen)
+    to_run = [entry for entry in record.models if not chosen or entry.name == chosen.name]
+    return [*blocks, *_commands(record, to_run)]
 
 
 def _headline(record: Record) -> str:
     memories = [entry.memory or Memory() for entry in record.models]
-    first, fitting = memories[0], sum(bool(memory.fits) for memory in memories)
-    there = f"{size(first.available_bytes)} of RAM" + " and the GPU" * (len(first.pools) > 1)
+    first, entry = memories[0], record.models[0]
+    devices = {pool.name: pool.available_bytes for each in memories for pool in each.pools if pool.name != RAM}
+    there = " and ".join(
+        [
+            f"{size(first.available_bytes)} of RAM",
+            *(f"{size(free)} on {_named(name)}" for name, free in devices.items()),
+        ]
+    )
     if len(memories) > 1:
-        return f"{fitting} of {len(memories)} fit in {there}."
-    name = record.models[0].name
+        return f"{sum(bool(memory.fits) for memory in memories)} of {len(memories)} fit in {there}."
     if first.margin_bytes is None:
-        return f"{name} does not fit in {there}." if first.fits is False else f"Whether {name} fits cannot be told."
-    needs = size(first.needed_bytes or first.weights_bytes)
+        verdict = f"{entry.name} does not fit in {there}."
+        return verdict if first.fits is False else f"Whether {entry.name} fits cannot be told."
+    needs, pool = size(first.needed_bytes or first.weights_bytes), _named(_tightest_pool(first))
+    placed = f", with {_on_gpu(entry)}" if devices else ""
     if first.fits:
-        return f"{name} fits in {there}: it needs {needs}, with {size(first.margin_bytes)} to spare."
-    return f"{name} does not fit in {there}: it needs {needs}, {size(-first.margin_bytes)} too much."
+        spare = f"{size(first.margin_bytes)} to spare {'in' if pool == RAM else 'on'} {pool}"
+        return f"{entry.name} fits in {there}{placed}. It needs {needs}, with {spare}."
+    excess = f"{size(-first.margin_bytes)} too much for {pool}"
+    return f"{entry.name} does not fit in {there}{placed}. It needs {needs}, {excess}."
 
 
-def _row(entry: Entry) -> list[str]:
-    memory, file = entry.memory or Memory(), entry.file or FileFacts()
-    about = "~" * (memory.exact is False)
+def _named(pool: str) -> str:
+    return "the GPU" if pool == "GPU" else pool
+
+
+def _tightest_pool(memory: Memory) -> str:
+    """The one whose margin the record gives."""
+    margins = {each.name: each.available_bytes - each.needed_bytes for each in memory.pools if each.available_bytes}
+    return next((name for name, margin in margins.items() if margin == memory.margin_bytes), RAM)
+
+
+def _gpu_share(entry: Entry) -> str:
+    pools = entry.memory.pools if entry.memory else []
+    on_devices = sum(pool.weights_bytes for pool in pools if pool.name != RAM)
+    return units.percent(on_devices / max(1, sum(pool.weights_bytes for pool in pools)))
+
+
+def _on_gpu(entry: Entry) -> str:
+    if entry.placement == "all on the GPU":
+        return "all of it on the GPU"
+    if entry.placement == "RAM only":
+        return "none of it on the GPU"
+    experts = " and experts in RAM" if entry.placement == "experts in RAM" else ""
+    return f"{_gpu_share(entry)} of its weights on the GPU{experts}"
+
+
+def _where(entry: Entry) -> str:
+    if not entry.memory or entry.memory.fits is None:
+        return "unknown"
+    if not entry.memory.fits:
+        return "does not fit"
+    if entry.placement in ("split", "experts in RAM"):
+        return f"{entry.placement}, {_gpu_share(entry)} GPU"
+    return entry.placement or UNKNOWN
+
+
+def _ladder(record: Record) -> Iterator[Block]:
+    """One row for each file, from the largest down."""
+    names, chosen = cells.names_of(record), record.recommendation or Recommendation(None, "")
+    marks = {chosen.name: "best", chosen.runner_up: "next"}
+    rows = []
+    for entry in sorted(record.models, key=lambda entry: -_size_of(entry)):
+        memory = entry.memory or Memory()
+        decode = next((each for each in entry.speed if each.phase == "decode"), None)
+        rows.append(
+            [
+                names[entry.name],
+                marks.get(entry.name, ""),
+                _where(entry),
+                _roughly(entry) + size(_size_of(entry) or None),
+                _bits(entry),
+                *_contexts(memory),
+                _speed(decode) if decode and memory.fits else UNKNOWN,
+            ]
+        )
+    yield from cells.table(["", "", "where", "size", "bits", "max -c", "on GPU to", "tokens/s"], rows, "lll")
+
+
+def _size_of(entry: Entry) -> int:
+    return (entry.file.bytes or entry.file.tensor_bytes or 0) if entry.file else 0
+
+
+def _roughly(entry: Entry) -> str:
+    """The mark of a size that comes from typical bits, and from no file."""
+    return "~" if entry.settings is None and entry.memory and entry.memory.exact is False else ""
+
+
+def _bits(entry: Entry) -> str:
+    bits = (entry.file or FileFacts()).bits_per_weight
+    return f"{_roughly(entry)}{bits:.2f}" if bits else UNKNOWN
+
+
+def _contexts(memory: Memory) -> list[str]:
     return [
-        about * (entry.settings is None) + f"{file.bits_per_weight:.2f}" if file.bits_per_weight else UNKNOWN,
-        about + size(memory.weights_bytes),
+        UNKNOWN if each is None else str(each or "none") for each in (memory.max_context, memory.max_context_on_gpu)
+    ]
+
+
+def _speed(row: Speed) -> str:
+    if row.tokens_per_s is None and row.ceiling_tokens_per_s:
+        return f"under {units.figure(row.ceiling_tokens_per_s, 2)}"
+    return cells.with_range(row.tokens_per_s, 2)
+
+
+def _memory_table(record: Record) -> Iterator[Block]:
+    names = cells.names_of(record)
+    columns = ["", "bits", "weights", "in GiB", "cache", "compute", "process", "needs", "peak RSS", "fits", "margin"]
+    rows = [[names[entry.name], *_memory_row(entry)] for entry in record.models]
+    yield from cells.table([*columns, "max -c", "on GPU to"], rows)
+
+
+def _memory_row(entry: Entry) -> list[str]:
+    memory = entry.memory or Memory()
+    return [
+        _bits(entry),
+        ("~" if memory.exact is False else "") + size(memory.weights_bytes),
         units.binary_size(memory.weights_bytes) if entry.settings is None else "",
         *map(size, [memory.cache_bytes, memory.compute_bytes, memory.overhead_bytes, memory.needed_bytes]),
         size(memory.predicted_peak_rss_bytes),
         {True: "yes", False: "no", None: "unknown"}[memory.fits],
-        size(memory.margin_bytes),
-        UNKNOWN if memory.max_context is None else str(memory.max_context or "none"),
+        size(memory.margin_bytes) + (f" {_tightest_pool(memory)}" if len(memory.pools) > 1 else ""),
+        *_contexts(memory),
     ]
+
+
+def _pools(record: Record) -> Iterator[Block]:
+    if any(entry.settings for entry in record.models):  # a number of weights has no buffers to list
+        yield from cells.pools_table(record)
 
 
 def _two_totals(record: Record) -> Iterator[Block]:
@@ -97,20 +186,55 @@ def _two_totals(record: Record) -> Iterator[Block]:
         )
 
 
-def _server_flags(record: Record, names: dict[str, str]) -> Iterator[list[str]]:
-    sharing = defaultdict(list)
-    for entry in record.models:
-        if entry.memory and entry.memory.server_flags:
-            sharing[entry.memory.server_flags].append(names[entry.name])
-    for flags, who in sharing.items():
-        yield [f"Run {'it' if len(names) == 1 else ', '.join(who)} with: llama-server -m FILE {flags}"]
+def _speed_table(record: Record) -> Iterator[Block]:
+    names = cells.names_of(record)
+    speeds = [(names[entry.name], row) for entry in record.models for row in entry.speed]
+    if speeds:
+        is_predicted = any(row.tokens_per_s for _, row in speeds)
+        yield Heading("Predicted speed on this machine" if is_predicted else "The speed that the bandwidth allows")
+        rows = [
+            [name, row.test, _speed(row), size(row.bytes_per_token), str(row.threads or UNKNOWN)]
+            for name, row in speeds
+        ]
+        yield from cells.table(["", "test", "tokens/s", "a token reads", "threads"], rows, "ll")
 
 
-def _remedies(record: Record, names: dict[str, str]) -> Iterator[list[str]]:
-    for entry in record.models:
+def _nearest_miss(record: Record) -> list[Entry]:
+    """Where nothing fits, the smallest."""
+    if record.recommendation and record.recommendation.name:
+        return []
+    return sorted((entry for entry in record.models if not entry.error), key=_size_of)[:1]
+
+
+def _remedies(record: Record, entries: list[Entry]) -> Iterator[Block]:
+    names, items = cells.names_of(record), []
+    for entry in entries:
         memory, name = entry.memory or Memory(), "It" if len(names) == 1 else names[entry.name]
         if memory.remedies:
             changes = (f"{remedy.change} (needs {size(remedy.needed_bytes)})" for remedy in memory.remedies)
-            yield [f"{name} would fit with any one of:", *changes]
-        elif memory.pools and not memory.fits:
-            yield [f"{name} needs more than one change to fit, or a smaller model."]
+            items.append([f"{name} would fit with any one of:", *changes])
+        elif entry.settings and memory.pools and not memory.fits:
+            items.append([f"{name} needs more than one change to fit, or a smaller model."])
+    if items:
+        yield Items(items)
+
+
+def _quality(chosen: Recommendation) -> Iterator[Block]:
+    caveat = "Quality was not measured: more bits were taken to be better."
+    if chosen.compare_command:
+        yield Paragraph(f"{caveat} This would measure it:")
+        yield Command(chosen.compare_command)
+    else:
+        yield Paragraph(f"{caveat} `ggufprobe compare` measures it, against a more precise file.")
+
+
+def _commands(record: Record, entries: list[Entry]) -> Iterator[Block]:
+    """A format that is not made yet has no file, and neither has an entry in a record of an older release."""
+    names, sharing = cells.names_of(record), defaultdict(list)
+    for entry in entries:
+        flags = entry.memory and entry.memory.server_flags
+        if command := entry.server_command or (flags and f"llama-server -m FILE {flags}"):
+            sharing[command].append(names[entry.name])
+    for command, who in sharing.items():
+        yield Paragraph(f"Run {'it' if len(names) == 1 else ', '.join(who)} with:")
+        yield Command(command)
