@@ -9,8 +9,6 @@ from tiny_models import CACHE_HEADS, HEADS, LAYERS, WIDTH, write_model
 import ggufprobe
 from ggufprobe import InputError, ResourceError, bench
 from ggufprobe.base import options
-from ggufprobe.engine.kernels import DeviceProbe
-from ggufprobe.engine.worker import Worker
 from ggufprobe.host import cgroups, facts
 
 CACHE_BYTES_A_TOKEN = 2 * 2 * LAYERS * WIDTH * CACHE_HEADS // HEADS
@@ -115,12 +113,6 @@ def test_the_machines_facts_can_be_shared(cli):
     assert machine["engine"]["version"]
     assert not [private for private in (platform.node(), getpass.getuser()) if f'"{private}"' in text]
     assert str(Path.home()) not in text
-
-
-def test_the_device_probe_runs_on_the_cpu_back_end():
-    with Worker() as worker:
-        worker.host(DeviceProbe, "CPU")
-        assert 0 < worker.call(DeviceProbe.read_bytes_per_s, 1) < float("inf")
 
 
 VERSION_2 = {

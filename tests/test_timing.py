@@ -105,7 +105,7 @@ def test_a_partial_offload_is_judged_against_both_ceilings_or_not_at_all():
 )
 def test_verdicts(rate, faults, resident, bound):
     row = Speed("decode", 1, 0, 2, Estimate(rate), samples=[Sample(0, 0, 1, 1 / rate, [1 / rate], faults, 50e9)])
-    limits.explain_decode(row, GIGABYTE, resident)
+    row = limits.explained(row, GIGABYTE, resident)
     assert (row.bound, row.ceiling_tokens_per_s) == (bound, 50)
     assert bool(list(noise.row_warnings(row, Machine()))) == bool(faults)
 

@@ -1,3 +1,4 @@
+import os
 from typing import Any
 
 import click
@@ -8,9 +9,10 @@ from ggufprobe.cli.output import output_options, run
 
 @click.command("bench")
 @click.argument("models", nargs=-1, metavar="MODEL...", type=click.Path(readable=False))
-@flags.listed("-m", "--model", metavar="MODEL", help="Models, as llama-bench takes them.")
+@flags.listed("-m", "--model", metavar="MODEL", help="Models, as llama-bench takes them: a.gguf,b.gguf.")
 @flags.listed("-p", "--prompt", "--n-prompt", "prompt", help="Prompt tokens; 0 drops the test.  [default: 512]")
 @flags.listed("-n", "--generate", "--n-gen", "generate", help="Decoded tokens; 0 drops the test.  [default: 128]")
+@flags.listed("-pg", "prompt_and_generate", metavar="P,N", help="Also time a prompt and its reply as one test.")
 @flags.listed("-d", "--depth", "--n-depth", "depth", help="Tokens already in the cache.  [default: 0]")
 @click.option("-r", "--repetitions", type=int, help="Repeat each test exactly so often.  [default: adaptive]")
 @click.option("--time", type=float, metavar="SECONDS", help="Sample for up to this long, or until within 2%.")
@@ -33,4 +35,6 @@ def command(models: tuple[str, ...], model: tuple[str, ...], **options: Any) -> 
     from ggufprobe.base.options import words
     from ggufprobe.jobs.bench import bench
 
-    run(bench, *models, *words(model), **options)
+    # A comma separates models, as in llama-bench, unless it is part of a file's name.
+    listed = [name for text in model for name in ([text] if os.path.lexists(text) else words(text))]
+    run(bench, *models, *listed, **options)

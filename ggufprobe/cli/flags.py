@@ -22,6 +22,9 @@ def listed(*names: str, metavar: str = "N", help: str) -> Callable[[Command], Co
     return click.option(*names, multiple=True, metavar=metavar, help=help)
 
 
+rpc = listed("-rpc", "--rpc", metavar="HOST:PORT,...", help="Also use the devices that these servers lend.")
+
+
 def engine_flags(context_default: str) -> Callable[[Command], Command]:
     return stacked(
         listed("-c", "--context", "--ctx-size", "context", help=f"Context in tokens.  [default: {context_default}]"),
@@ -34,7 +37,7 @@ def engine_flags(context_default: str) -> Callable[[Command], Command]:
         ),
         listed("-ncmoe", "--cpu-moe", "--n-cpu-moe", "cpu_moe", help="Layers whose experts stay in RAM."),
         listed("-ot", "--override-tensor", metavar="RULES", help="PATTERN=BUFFER rules, joined by ';'."),
-        listed("-rpc", "--rpc", metavar="HOST:PORT,...", help="Also use the devices that these servers lend."),
+        rpc,
         listed("-dev", "--device", "devices", metavar="NAMES", help="Devices to use: RPC0/CUDA0, or none."),
         listed("-sm", "--split-mode", metavar="MODE", help="Across devices: none, layer, row or tensor."),
         listed("-ts", "--tensor-split", metavar="SHARES", help="Each device's share: 3/1.  [default: what fits]"),

@@ -110,7 +110,7 @@ def _kind(buffer_type: int) -> tuple[str, str, bool]:
 
 def _summed(parts: Iterable[tuple[str, Buffers]]) -> dict[str, Buffers]:
     pools: dict[str, Buffers] = defaultdict(Buffers, {RAM: Buffers()})
-    for pool, buffers in parts:
+    for pool, buffers in sorted(parts):
         pools[pool] = Buffers(*map(sum, zip(pools[pool], buffers, strict=True)))
     return dict(pools)
 

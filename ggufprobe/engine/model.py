@@ -24,6 +24,7 @@ class Model(Vocabulary):
         self.random = np.random.default_rng(0)  # for timing on tokens that differ each time, and alike in each file
         self._context: int | None = None
         self._shape: object = None
+        self.warm_shapes: set[object] = set()  # of the steps that this context has run, as timing tells them apart
         super().__init__(open_model(path, settings))
         engine = self._engine
         self.recurrent: bool = engine.llama_model_is_recurrent(self._model) or engine.llama_model_is_hybrid(self._model)
@@ -56,6 +57,7 @@ class Model(Vocabulary):
         """Frees the context, with its cache and logits, and keeps the weights."""
         if self._context:
             self._engine.llama_free(self._context)
+        self.warm_shapes.clear()
         self._context = None
 
     def close(self) -> None:

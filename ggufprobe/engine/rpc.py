@@ -13,6 +13,7 @@ from ggufprobe.engine.library import REINSTALL, captured_log, llama
 T = TypeVar("T")
 BACKEND = "RPC"
 ANSWER_S = 10.0
+LOST = "Remote RPC server crashed"  # the engine's words as it aborts
 
 
 class ServerError(ResourceError):

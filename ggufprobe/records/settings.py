@@ -42,6 +42,12 @@ class Settings(msgspec.Struct, frozen=True):
             value = "auto" if name in ("devices", "tensor_split", "threads_batch") else "none"
         return f"{FLAGS[name]} {value}"
 
+    def offload(self) -> str:
+        """The flags that say how much is on the devices."""
+        if self.devices == NO_DEVICES:
+            return self.flag("devices")
+        return " ".join(map(self.flag, ["gpu_layers", *(n for n in ("cpu_moe", "tensor_split") if getattr(self, n))]))
+
     def threads_for(self, phase: str) -> int | None:
         return (self.threads_batch or self.threads) if phase == "prefill" else self.threads
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,23 +11,26 @@ import msgspec
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import EngineError, ResourceError
+from ggufprobe.engine import rpc
 from ggufprobe.engine.devices import describe_engine
 from ggufprobe.engine.dry_run import DryRun
 from ggufprobe.header.facts import describe
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.memory.capacity import Capacity, capacity_of
-from ggufprobe.memory.placement import place
+from ggufprobe.memory.placement import place, step_down
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.records.contents import FileFacts
-from ggufprobe.records.machine import Engine, Machine
+from ggufprobe.records.machine import Device, Machine
 from ggufprobe.records.memory import RAM, Memory
-from ggufprobe.records.settings import Settings
+from ggufprobe.records.settings import NO_DEVICES, Settings
 from ggufprobe.running.workers import Workers, side_by_side
+from ggufprobe.speed.ceilings import with_device_speeds
 from ggufprobe.speed.traffic import Traffic, traffic_of
 
 MOST_TOGETHER = 32
 IDLE_WORKER_BYTES = 200 * 2**20
 SPARE_SHARE = 0.1  # of the available memory, kept free when files are loaded together
+TURNS = "so the files took turns, one loaded at a time."
 
 
 class Asked(NamedTuple):
@@ -55,12 +58,26 @@ class PlacedModel:
     file: ModelFile
     facts: FileFacts
     settings: Settings
+    automatic: bool  # its offload was left open, so it may be lessened
     memory: Memory
-    backend: str
+    devices: tuple[Device, ...]
     needed: dict[str, int]  # bytes, by pool
     mapped_bytes: int
     traffic: Traffic
     paged: bool = False  # too large for memory: it serves for quality, and is not timed
+    notes: tuple[str, ...] = ()
+
+    @property
+    def backend(self) -> str:
+        return ",".join(sorted({each.backend for each in self.devices if self.needed.get(each.name)})) or "CPU"
+
+    @property
+    def uses_servers(self) -> bool:
+        return bool(self.settings.rpc) and self.settings.devices != NO_DEVICES
+
+    @property
+    def uses_local_gpu(self) -> bool:
+        return any(each.backend != rpc.BACKEND for each in self.devices)
 
 
 class Refused(NamedTuple):
@@ -75,6 +92,7 @@ class Refused(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     machine: Machine
+    demand: Demand
     entries: tuple[PlacedModel | Refused, ...]
     together: bool  # or else they take turns, one loaded at a time
     spare_bytes: int  # of RAM, while they are loaded
@@ -94,78 +112,129 @@ def make_plan(
     force: bool,
     may_page: str | None = None,
 ) -> Plan:
-    """Refuses what cannot fit, unless forced. The entry named `may_page` is paged from disk instead."""
+    """Refuses what cannot fit, unless forced. The entry named `may_page` leaves the devices or is paged instead."""
     roomy = len(asked) <= MOST_TOGETHER and 2 * len(asked) * IDLE_WORKER_BYTES < (machine.available_bytes or 0)
     for each in asked if roomy else []:
         workers.of(each.name)  # they start side by side
-    machine = msgspec.structs.replace(
-        machine, engine=workers.of(asked[0].name).run(describe_engine, asked[0].settings.rpc)
-    )
-    assert machine.engine
-    engine, capacity = machine.engine, capacity_of(machine)
+    first, servers = workers.of(asked[0].name), asked[0].settings.rpc
+    engine = first.run(describe_engine, servers)
+    if demand.decode_depths and any(each.settings.gpu_layers != 0 for each in asked):
+        engine = with_device_speeds(engine, servers, first)
+    machine = msgspec.structs.replace(machine, engine=engine)
+    capacity = capacity_of(machine)
+    # Even a dry run holds a process's share of each GPU.
+    roomy = roomy and all(len(asked) * each <= capacity.devices[name] for name, each in capacity.process_bytes.items())
 
     def sized(each: Asked) -> PlacedModel | Refused:
-        entry = _size(each, workers, engine, capacity, demand)
+        entry = _placed(each, machine, demand, workers, may_leave=each.name == may_page and not force)
         if not roomy or isinstance(entry, Refused):
             workers.end(each.name)
         return entry
 
-    entries = side_by_side(sized, asked) if roomy else [sized(each) for each in asked]
+    entries = side_by_side(sized, asked) if roomy and not servers else [sized(each) for each in asked]
     if not force:
         entries = [
             _within(capacity, entry, entry.name == may_page) if isinstance(entry, PlacedModel) else entry
             for entry in entries
         ]
     models = [entry for entry in entries if isinstance(entry, PlacedModel)]
-    total = _total_needed(models)
-    with_headroom = {**total, RAM: total[RAM] + demand.working_bytes + int(SPARE_SHARE * capacity.ram)}
-    together = len(models) <= 1 or (len(models) <= MOST_TOGETHER and capacity.margin(with_headroom) >= 0)
-    held = [total] if together else [model.needed for model in models if not model.paged]
-    notes = [unused_gpu_note(machine)] if machine.gpus and not engine.devices else []
-    if not together:
-        many = len(models) > MOST_TOGETHER
-        why = f"There are over {MOST_TOGETHER} entries" if many else "They do not all fit in memory"
-        notes.append(f"{why}, so the files took turns, one loaded at a time.")
+    obstacle = _obstacle(models, capacity, demand)
+    held = [model.needed for model in models if not model.paged] if obstacle else [_total_needed(models)]
     spare_bytes = capacity.ram - max(map(capacity.in_ram, held), default=0) - IDLE_WORKER_BYTES // 2
-    return Plan(machine, tuple(entries), together, spare_bytes, tuple(notes))
+    notes = [*unused_gpu_notes(machine), *([f"{obstacle}, {TURNS}"] if obstacle else [])]
+    return Plan(machine, demand, tuple(entries), not obstacle, spare_bytes, tuple(notes))
 
 
-def _size(asked: Asked, workers: Workers, engine: Engine, capacity: Capacity, demand: Demand) -> PlacedModel | Refused:
-    name, file, facts = asked.name, asked.file, describe(asked.file)
+def stepped_down(model: PlacedModel, plan: Plan, workers: Workers) -> PlacedModel | None:
+    """The model with less on the devices, or None if that cannot be. No model may be loaded on a server meanwhile."""
+    asked = Asked(model.name, model.file, model.settings)
+    smaller = _sized(asked, plan.machine, plan.demand, workers, step_down)
+    return smaller and replace(smaller, automatic=True, paged=model.paged, notes=model.notes)
+
+
+def _placed(
+    asked: Asked, machine: Machine, demand: Demand, workers: Workers, *, may_leave: bool
+) -> PlacedModel | Refused:
     try:
-        worker = workers.of(name)
-        sizer = Sizer(worker, file, file.paths[0], capacity)
-        settings = place(sizer, asked.settings)
-        needed = sizer.needed(settings)
-        placed = PlacedModel(
-            name=name,
-            file=file,
-            facts=facts,
-            settings=settings,
-            memory=sizer.describe(settings, demand.prompt_tokens, demand.deepest),
-            backend=",".join(sorted({each.backend for each in engine.devices if needed.get(each.name)})) or "CPU",
-            needed=needed,
-            mapped_bytes=sizer.mapped_bytes(settings),
-            traffic=traffic_of(sizer, settings, demand.decode_depths),
-        )
-        worker.call(DryRun.close)
+        model = _sized(asked, machine, demand, workers, place)
+        assert model
+        margin = capacity_of(machine).device_margin(model.needed)
+        if not may_leave or model.automatic or margin is None or margin >= 0:
+            return model
+        left_open = asked._replace(settings=msgspec.structs.replace(asked.settings, gpu_layers=None))
+        model = _sized(left_open, machine, demand, workers, place)
+        assert model
+        note = f"It does not fit at {asked.settings.flag('gpu_layers')}, so it ran at {model.settings.offload()}."
+        return replace(model, notes=(note,))
     except EngineError as error:
-        return Refused(name, facts, asked.settings, without_folders(str(error), file))
+        return Refused(asked.name, describe(asked.file), asked.settings, without_folders(str(error), asked.file))
+
+
+def _sized(
+    asked: Asked,
+    machine: Machine,
+    demand: Demand,
+    workers: Workers,
+    choose: Callable[[Sizer, Settings], Settings | None],
+) -> PlacedModel | None:
+    assert machine.engine
+    name, file, worker = asked.name, asked.file, workers.of(asked.name)
+    sizer = Sizer(worker, file, file.paths[0], capacity_of(machine))
+    if (settings := choose(sizer, asked.settings)) is None:
+        return None
+    used = sizer.devices(settings)
+    placed = PlacedModel(
+        name=name,
+        file=file,
+        facts=describe(file),
+        settings=settings,
+        automatic=asked.settings.gpu_layers is None,
+        memory=sizer.describe(settings, demand.prompt_tokens, demand.deepest),
+        devices=tuple(each for each in machine.engine.devices if each.name in used),
+        needed=sizer.needed(settings),
+        mapped_bytes=sizer.mapped_bytes(settings),
+        traffic=traffic_of(sizer, settings, demand.decode_depths),
+    )
+    worker.call(DryRun.close)
     return placed
 
 
 def _within(capacity: Capacity, model: PlacedModel, may_page: bool) -> PlacedModel:
+    for name, room in capacity.devices.items():
+        if (needed := model.needed.get(name, 0)) > room:
+            raise ResourceError(
+                f"{model.name} needs {units.size(needed)} on {name} at {model.settings.offload()}, which is "
+                f"{units.size(needed - room)} more than is available. Leave out -ngl to have as much placed there as "
+                "fits, lower -c, or add --force to run it anyway."
+            )
     short = -capacity.margin(model.needed)
     if short <= 0:
         return model
-    device_margin = capacity.device_margin(model.needed)
-    if not may_page or short > model.memory.pools[0].weights_bytes or (device_margin is not None and device_margin < 0):
+    if not may_page or short > model.memory.pools[0].weights_bytes:
         raise ResourceError(
-            f"{model.name} needs {units.size(sum(model.needed.values()))} at -c {model.settings.context}, which is "
+            f"{model.name} needs {units.size(capacity.in_ram(model.needed))} at -c {model.settings.context}, which is "
             f"{units.size(short)} more than is available. Lower -c, take a smaller file (`ggufprobe fit` shows what "
             "fits), or add --force to run it anyway."
         )
-    return replace(model, paged=True, settings=msgspec.structs.replace(model.settings, mmap=True, repack=False))
+    return replace(
+        model,
+        paged=True,
+        settings=msgspec.structs.replace(model.settings, mmap=True, repack=False),
+        notes=(*model.notes, "Too large for memory: it is paged from disk for quality, and is not timed."),
+    )
+
+
+def _obstacle(models: Sequence[PlacedModel], capacity: Capacity, demand: Demand) -> str | None:
+    """Why they cannot all be loaded at once."""
+    if len(models) <= 1:
+        return None
+    if len(models) > MOST_TOGETHER:
+        return f"There are over {MOST_TOGETHER} entries"
+    if sum(model.uses_servers for model in models) > 1:
+        return "An RPC server takes one client at a time"
+    total = _total_needed(models)
+    total[RAM] += demand.working_bytes + int(SPARE_SHARE * capacity.ram)
+    return None if capacity.margin(total) >= 0 else "They do not all fit in memory"
 
 
 def _total_needed(models: Sequence[PlacedModel]) -> Counter[str]:
@@ -186,8 +255,10 @@ def without_folders(message: str, file: ModelFile) -> str:
     return message
 
 
-def unused_gpu_note(machine: Machine) -> str:
-    return (
+def unused_gpu_notes(machine: Machine) -> list[str]:
+    if not machine.gpus or not machine.engine or any(each.backend != rpc.BACKEND for each in machine.engine.devices):
+        return []
+    return [
         f"This machine has a GPU ({', '.join(machine.gpus)}) that this build of the engine cannot use. "
         "docs/installing.md says how to install a GPU build."
-    )
+    ]

@@ -1,60 +1,96 @@
 """Runs functions on a plan's models, loading each when it is needed. An engine failure costs that model alone."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 from msgspec.structs import replace
 
-from ggufprobe.base.errors import EngineError
+from ggufprobe.base.errors import EngineError, ProbeError
+from ggufprobe.engine import rpc
+from ggufprobe.engine.gauges import held_on_devices
 from ggufprobe.engine.worker import Worker
 from ggufprobe.host import system
 from ggufprobe.memory.rss import RssTracker
+from ggufprobe.memory.server_command import server_command
+from ggufprobe.records.memory import RAM, Memory
 from ggufprobe.records.record import Entry
 from ggufprobe.records.settings import Settings
 from ggufprobe.running.pace import Pace
-from ggufprobe.running.plan import PlacedModel, Plan, Refused, without_folders
+from ggufprobe.running.plan import TURNS, PlacedModel, Plan, Refused, stepped_down, without_folders
 from ggufprobe.running.workers import Workers, side_by_side
 from ggufprobe.speed.slices import Rates, warm_up
 
 T = TypeVar("T")
+LOADING = "load"
+# A CUDA kernel that cannot get scratch memory aborts, and may say no more than "CUDA error".
+OUT_OF_MEMORY = re.compile(r"out ?of ?(device ?)?memory|(failed|unable) to allocate|(CUDA|ROCm) error$", re.IGNORECASE)
+
+
+@dataclass
+class _State:
+    """What has become of one model."""
+
+    placed: PlacedModel  # as it runs now
+    timed_as: PlacedModel | None = None
+    rss: RssTracker = field(default_factory=RssTracker)
+    device_peaks: dict[str, int] = field(default_factory=dict)
+    loaded: bool = False
+    warm: bool = False
+    failed: bool = False
+    error: str | None = None
+    load_s: float | None = None
+    rates: Rates | None = None
 
 
 class Pool:
     def __init__(self, plan: Plan, workers: Workers, pace: Pace) -> None:
         self.plan, self.pace, self._workers = plan, pace, workers
-        self._loaded: set[PlacedModel] = set()
-        self._failed: set[PlacedModel] = set()
-        self._errors: dict[PlacedModel, str] = {}
-        self._load_s: dict[PlacedModel, float] = {}
-        self._rates: dict[PlacedModel, Rates] = {}
-        self._memory = {model: replace(model.memory, timeline=[]) for model in plan.models}
-        self._rss = {model: RssTracker(memory) for model, memory in self._memory.items()}
+        self.together = plan.together  # until a device proves too small for all of them
+        self._states = {model: _State(model) for model in plan.models}
 
     @property
     def working(self) -> list[PlacedModel]:
-        return [model for model in self.plan.models if model not in self._failed]
+        return [model for model, state in self._states.items() if not state.failed]
+
+    @property
+    def notes(self) -> list[str]:
+        parted = self.plan.together and not self.together
+        return [*self.plan.notes, *([f"A device ran out of memory, {TURNS}"] if parted else [])]
 
     def error(self, model: PlacedModel) -> str | None:
-        return self._errors.get(model)
+        return self._states[model].error
+
+    def placed(self, model: PlacedModel) -> PlacedModel:
+        """The model as it runs: with less on the devices than was planned, if one ran out of memory."""
+        return self._states[model].placed
 
     def settings(self, model: PlacedModel) -> Settings:
-        """Those that it runs under."""
-        return model.settings
+        return self.placed(model).settings
+
+    def is_loaded(self, model: PlacedModel) -> bool:
+        return self._states[model].loaded
 
     def rates(self, model: PlacedModel) -> Rates | None:
         """None until it has been loaded."""
-        return self._rates.get(model)
+        return self._states[model].rates
+
+    def correct_rates(self, model: PlacedModel, **measured: float) -> None:
+        """Puts timed figures in the place of the warm-up's rough ones."""
+        state = self._states[model]
+        state.rates = state.rates and state.rates._replace(**measured)
 
     def reload_s(self, model: PlacedModel) -> float:
         """What each turn of a model costs before its work begins."""
-        return 0 if self.plan.together else self._load_s.get(model, 0) + 0.5
+        return 0 if self.together else (self._states[model].load_s or 0) + 0.5
 
     def resident_bytes(self, model: PlacedModel) -> int | None:
         with suppress(psutil.Error):
-            if model in self._loaded:
+            if self.is_loaded(model):
                 return system.resident(self._workers.of(model.name).process).total_bytes
         return None
 
@@ -66,32 +102,40 @@ class Pool:
         ]
 
     def _entry(self, model: PlacedModel) -> Entry:
+        state, engine = self._states[model], self.plan.machine.engine
+        shown = state.timed_as or state.placed
+        notes = list(model.notes)
+        if shown is not model:
+            planned, used = model.settings.offload(), shown.settings.offload()
+            notes.append(f"A device ran out of memory at {planned}, so it ran at {used}.")
+        if shown is not state.placed:
+            notes.append(
+                f"After the timing a device ran out of memory, so the rest ran at {state.placed.settings.offload()}."
+            )
         return Entry(
             name=model.name,
-            error=self.error(model),
-            settings=self.settings(model),
+            error=state.error,
+            settings=shown.settings,
             file=model.facts,
-            memory=self._memory[model],
-            backend=model.backend,
-            load_s=self._load_s.get(model),
-            notes=["Too large for memory: it is paged from disk for quality, and is not timed."] if model.paged else [],
+            memory=_with_peaks(state.rss.with_readings(shown.memory), state.device_peaks),
+            backend=shown.backend,
+            load_s=state.load_s,
+            server_command=server_command(model.file, shown.settings, has_gpu=bool(engine and engine.devices)),
+            notes=notes,
         )
 
     def load(self, models: Sequence[PlacedModel]) -> None:
         """Loads those that have not been loaded yet, which gives their rates: side by side if they fit together."""
-
-        def load_one(model: PlacedModel) -> None:
-            with self._guarding(model):
-                self._loaded_worker(model)
-
-        new = [model for model in models if model not in self._rates and model not in self._failed]
-        for group in [new] if new and self.plan.together else [[model] for model in new]:
-            with self.pace.work(f"Loading {', '.join(model.name for model in group)}"):
-                side_by_side(load_one, group)
-                for model in group:  # one at a time, or each would slow the others' warm-up
-                    with self._guarding(model):
-                        if model not in self._failed:
-                            self._ready_worker(model, "load")
+        new = [model for model in models if model in self.working and not self.rates(model)]
+        for model, state in self._states.items():
+            if model.uses_local_gpu and model not in new and not state.loaded:
+                self._unload(model)  # the worker of its dry run still holds a process's share there
+        if self.together and len(new) > 1:
+            with self.pace.work(f"Loading {', '.join(model.name for model in new)}"):
+                side_by_side(self._try_to_load, new)
+        for model in new:  # one at a time, or each would slow the others' warm-up
+            with self.pace.work(f"Loading {model.name}"):
+                self._attempt(model, LOADING, lambda _: None)
 
     def call(
         self, model: PlacedModel, function: Callable[..., T], *arguments: Any, phase: str | None = None
@@ -99,54 +143,111 @@ class Pool:
         """Runs `function(loaded model, *arguments)`. None if the engine fails on it.
 
         With a `phase`, the call counts towards the model's peak memory, and progress is not drawn during it.
+        If a device runs out of memory, the function may be run again on a new load.
         """
-        with self._guarding(model):
-            if model not in self._failed:
-                return self._ready_worker(model, phase).call(function, *arguments)
-        return None
+        result = self._attempt(model, phase, lambda worker: worker.call(function, *arguments))
+        if phase and result is not None:
+            self._states[model].timed_as = self.placed(model)
+        return result
+
+    def count_device_memory(self, model: PlacedModel) -> None:
+        """A device's buffers and pools only grow, so one look after a piece of work finds its peak."""
+        state = self._states[model]
+        if not state.loaded or not state.placed.devices:
+            return
+        held = self._attempt(model, None, lambda worker: worker.run(held_on_devices, state.placed.settings))
+        sharers = [other.placed for other in self._states.values() if other.loaded and other is not state]
+        for device in state.placed.devices if held else []:
+            assert held
+            own_bytes, free_bytes = held[device.name]
+            if own_bytes is None and device.free_bytes and not any(device in other.devices for other in sharers):
+                own_bytes = device.free_bytes - free_bytes
+            if own_bytes and own_bytes > state.device_peaks.get(device.name, 0):
+                state.device_peaks[device.name] = own_bytes
 
     def try_again(self, model: PlacedModel) -> None:
         """Lets a model that failed be loaded for other work. Its error stays."""
-        self._failed.discard(model)
+        self._states[model].failed = False
 
-    def _loaded_worker(self, model: PlacedModel) -> Worker:
-        if model in self._loaded:
-            return self._workers.of(model.name)
-        for other in self.plan.models:
-            if not self.plan.together and other is not model:
+    def _attempt(self, model: PlacedModel, phase: str | None, work: Callable[[Worker], T]) -> T | None:
+        state = self._states[model]
+        while not state.failed:
+            try:
+                return work(self._ready_worker(model, phase))
+            except (EngineError, rpc.ServerError) as error:
+                self._unload(model)
+                if not self._made_room(model, error, phase):
+                    state.error, state.failed = _explained(error, state.placed), True
+        return None
+
+    def _made_room(self, model: PlacedModel, error: ProbeError, phase: str | None) -> bool:
+        """After a device ran out of memory: by taking turns, or else by putting less on it."""
+        state = self._states[model]
+        if not state.placed.devices or not OUT_OF_MEMORY.search(str(error)):
+            return False
+        timing_began = any(each.timed_as for each in self._states.values())
+        if self.together and any(each.loaded and each.placed.devices for each in self._states.values()):
+            if phase and timing_began:  # samples that were taken side by side would not pair with later ones
+                return False
+            self.together = False
+            return True
+        if not model.automatic or (phase and state.timed_as):
+            return False
+        with suppress(EngineError, rpc.ServerError):
+            if smaller := stepped_down(state.placed, self.plan, self._workers):
+                state.placed, state.rates = smaller, None
+                if not state.timed_as:
+                    state.rss, state.device_peaks, state.load_s = RssTracker(), {}, None
+                return True
+        self._unload(model)
+        return False
+
+    def _try_to_load(self, model: PlacedModel) -> None:
+        """A failure is met again, and dealt with, when the model is loaded alone."""
+        try:
+            self._load(model, LOADING)
+        except (EngineError, rpc.ServerError):
+            self._unload(model)
+
+    def _load(self, model: PlacedModel, phase: str | None) -> None:
+        state = self._states[model]
+        for other in self._states:
+            if not self.together and other is not model:
                 self._unload(other)
-        worker = self._watched(model, "load")
+        worker = self._watched(model, phase and LOADING)
         before_s = worker.engine_s
-        worker.host(_open_model, model.file.paths[0], self.settings(model))
-        self._loaded.add(model)
-        self._load_s.setdefault(model, worker.engine_s - before_s)
-        return worker
+        worker.host(_open_model, model.file.paths[0], state.placed.settings)
+        state.loaded, state.load_s = True, state.load_s or worker.engine_s - before_s
 
     def _ready_worker(self, model: PlacedModel, phase: str | None) -> Worker:
-        cold = model not in self._loaded
-        worker = self._loaded_worker(model)
-        if model not in self._rates or (cold and phase):  # work that is not timed needs no second warm-up
-            self._rates[model] = worker.call(warm_up)
+        state = self._states[model]
+        if not state.loaded:
+            self._load(model, phase)
+        if not state.rates or (phase and not state.warm):  # work that is not timed needs no second warm-up
+            worker = self._watched(model, phase and LOADING)
+            rates = worker.call(warm_up, self.plan.demand.prompt_tokens, state.placed.uses_local_gpu)
+            state.rates, state.warm = state.rates or rates, True
         return self._watched(model, phase)
 
     def _watched(self, model: PlacedModel, phase: str | None) -> Worker:
-        worker, rss = self._workers.of(model.name), self._rss[model]
-        rss.phase = phase
-        worker.watch = (lambda: rss.sample(worker.process)) if phase else self.pace.show
+        worker, rss = self._workers.of(model.name), self._states[model].rss
+        worker.watch = (lambda: rss.sample(worker.process, phase)) if phase else self.pace.show
         return worker
 
     def _unload(self, model: PlacedModel) -> None:
         self._workers.end(model.name)
-        self._loaded.discard(model)
+        self._states[model].loaded = self._states[model].warm = False
 
-    @contextmanager
-    def _guarding(self, model: PlacedModel) -> Iterator[None]:
-        try:
-            yield
-        except EngineError as error:
-            self._errors[model] = without_folders(str(error), model.file)
-            self._failed.add(model)
-            self._unload(model)
+
+def _with_peaks(memory: Memory, device_peaks: dict[str, int]) -> Memory:
+    peaks = {RAM: memory.peak_rss_bytes, **device_peaks}
+    return replace(memory, pools=[replace(pool, peak_bytes=peaks.get(pool.name)) for pool in memory.pools])
+
+
+def _explained(error: ProbeError, model: PlacedModel) -> str:
+    if rpc.LOST in str(error):
+        return f"An RPC server ({model.settings.rpc}) stopped or lost its connection. Start it, and run again"
+    return without_folders(str(error), model.file)
 
 
 def _open_model(path: Path, settings: Settings) -> object:

@@ -19,7 +19,7 @@ from ggufprobe.running.workers import Workers
 
 def measured_record(command: str, pool: Pool, timer: Timer | None) -> Record:
     """The machine, and each entry's placing, memory and speeds: what all jobs that load models have in common."""
-    record = Record(command=command, machine=pool.plan.machine, models=pool.entries(), notes=list(pool.plan.notes))
+    record = Record(command=command, machine=pool.plan.machine, models=pool.entries(), notes=pool.notes)
     if timer is None:
         return record
     entries = [_with_speeds(entry, timer) for entry in record.models]

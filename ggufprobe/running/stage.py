@@ -21,7 +21,7 @@ from ggufprobe.memory.capacity import capacity_of
 from ggufprobe.memory.rss import RssTracker
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.records.machine import Machine
-from ggufprobe.records.memory import RAM, Memory
+from ggufprobe.records.memory import RAM
 from ggufprobe.records.names import entry_names
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.records.settings import Settings
@@ -47,7 +47,8 @@ class Subject:
     mapped_bytes: int = 0
     traffic: Traffic = field(default_factory=lambda: Traffic({}, {}, 1))
     rates: Rates = field(default_factory=lambda: Rates(0, 0))
-    rss: RssTracker = field(default_factory=lambda: RssTracker(Memory()))
+    rss: RssTracker = field(default_factory=RssTracker)
+    phase: str | None = None
     worker: Worker | None = None
     loaded: bool = False
     failed: bool = False
@@ -114,7 +115,7 @@ class Stage:
         settings = entry.settings = subject.settings = sizer.resolve(subject.settings)
         entry.memory = sizer.describe(settings, prompt, deepest)
         subject.needed, subject.mapped_bytes = sizer.needed(settings), sizer.mapped_bytes(settings)
-        subject.traffic, subject.rss = traffic_of(sizer, settings, decode_depths), RssTracker(entry.memory)
+        subject.traffic = traffic_of(sizer, settings, decode_depths)
         entry.backend = ",".join(sorted({d.backend for d in engine.devices if subject.needed.get(d.name)})) or "CPU"
         worker.call(DryRun.close)
 
@@ -155,11 +156,11 @@ class Stage:
         self, subject: Subject, function: Callable[Concatenate[Any, P], T], *arguments: P.args, **keywords: P.kwargs
     ) -> T | None:
         """Runs `function(model, ...)`, loading the model first if need be. None if the engine fails on it."""
-        phase = subject.rss.phase
+        phase = subject.phase
         with self._guarding(subject):
             if not subject.failed:
                 self._load(subject)
-                subject.rss.phase = phase
+                subject.phase = phase
                 return self._worker(subject).call(function, *arguments, **keywords)
         return None
 
@@ -176,7 +177,7 @@ class Stage:
         assert subject.file.path
         worker = self._worker(subject)
         before_s = worker.engine_s
-        subject.rss.phase = "load" if self.counting_memory else None
+        subject.phase = "load" if self.counting_memory else None
         worker.host(_open_model, subject.file.path, subject.settings)
         subject.loaded = True
         subject.entry.load_s = subject.entry.load_s or worker.engine_s - before_s
@@ -186,13 +187,13 @@ class Stage:
     def stop_counting_memory(self) -> None:
         self.counting_memory = False
         for subject in self.subjects:
-            subject.rss.phase = None
+            subject.phase = None
 
     def _worker(self, subject: Subject) -> Worker:
         if subject.worker is None:
             worker = subject.worker = Worker(shared=self._shared)
             # Drawing progress would disturb a timed slice, so it moves during a call only in the quality work.
-            worker.watch = lambda: subject.rss.sample(worker.process) if self.counting_memory else self.pace.show()
+            worker.watch = lambda: _sample(subject, worker) if self.counting_memory else self.pace.show()
         return subject.worker
 
     def _unload(self, subject: Subject) -> None:
@@ -211,6 +212,12 @@ class Stage:
             subject.failed = True
             self._unload(subject)
             self.pace.note(f"{subject.entry.name}: {subject.entry.error}")
+
+
+def _sample(subject: Subject, worker: Worker) -> None:
+    if subject.phase and subject.entry.memory:
+        subject.rss.sample(worker.process, subject.phase)
+        subject.entry.memory = subject.rss.with_readings(subject.entry.memory)
 
 
 def without_folders(message: str, file: ModelFile) -> str:

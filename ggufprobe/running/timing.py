@@ -64,7 +64,7 @@ class Timing:
         stage, self._retry = self._stage, retry
         threads = max(subject.settings.threads or 1 for subject in self._subjects)
         pools = {pool for subject in self._subjects for pool in subject.traffic.weights} - set(self._given_ceilings)
-        with Ceilings(stage.machine, pools, threads, stage.spare_bytes) as self._ceilings:
+        with Ceilings(stage.machine, threads, stage.spare_bytes) as self._ceilings:
             watch = noise.LoadWatch()
             # A test's repetitions follow each other, so that its depth is filled once. Taking turns, each
             # load serves all the tests.
@@ -115,7 +115,7 @@ class Timing:
 
     def _time(self, test: Test, subject: Subject, part: Slice, round: int) -> Sample | None:
         row = self._rows[subject, test]
-        subject.rss.phase = test.phase
+        subject.phase = test.phase
         with self._stage.pace.work(f"Timing {row.test}", _cost_s(subject, part.phase, part.tokens)):
             sample = self._stage.call(subject, time_slice, part, round)
         if sample is None:
@@ -143,7 +143,9 @@ class Timing:
         resident = None
         with suppress(psutil.Error):
             resident = system.resident(subject.worker.process).total_bytes if subject.worker else None
-        limits.explain_decode(row, subject.traffic, resident)
+        explained = limits.explained(row, subject.traffic, resident)
+        for name in row.__struct_fields__:
+            setattr(row, name, getattr(explained, name))
 
     def compared(self, subject: Subject, baseline: Subject) -> list[Comparison]:
         found = []

@@ -11,7 +11,7 @@ from ggufprobe.records.speed import Phase, Sample
 
 
 def speed_of(phase: Phase, samples: Sequence[Sample]) -> Estimate:
-    if phase == "decode":
+    if phase != "prefill":
         return intervals.median_of_series([sample.tokens / sample.seconds for sample in samples])
     # A prompt's later micro-batches are slower by nature, so its time is the sum of each one's median.
     by_depth = defaultdict(list)

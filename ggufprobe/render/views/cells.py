@@ -1,15 +1,18 @@
 """Cells and blocks that the views of measured runs share."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ggufprobe.base import units
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.base.units import UNKNOWN
 from ggufprobe.records.machine import Machine
+from ggufprobe.records.memory import RAM
 from ggufprobe.records.names import shared_name, short_names
-from ggufprobe.records.record import Comparison, Record
+from ggufprobe.records.record import Comparison, Entry, Record
 from ggufprobe.records.speed import Speed
 from ggufprobe.render.document import Block, Items, Paragraph, Table
+
+BOUNDS = {"memory": "memory", "mixed": "partly memory", "compute": "arithmetic", "disk": "disk", "network": "network"}
 
 
 def names_of(record: Record) -> dict[str, str]:
@@ -46,7 +49,7 @@ def gigabytes(bytes_per_s: float | None) -> str:
 
 
 def bound(row: Speed | None) -> str:
-    return f"{units.percent(row.ceiling_share)} {row.bound}" if row and row.bound else UNKNOWN
+    return BOUNDS[row.bound] if row and row.bound else UNKNOWN
 
 
 def table(columns: list[str], rows: list[list[str]], align: str = "l") -> Iterator[Block]:
@@ -75,7 +78,7 @@ def remarks(record: Record) -> Iterator[Block]:
 
 def footer(record: Record) -> Paragraph:
     machine = record.machine or Machine()
-    threads = sorted({entry.settings.threads or 0 for entry in record.models if entry.settings})
+    threads = sorted({entry.settings.threads for entry in record.models if entry.settings and entry.settings.threads})
     facts = [
         shared_name([entry.name for entry in record.models]),
         machine.processor,
@@ -102,6 +105,7 @@ def memory_table(record: Record) -> Iterator[Block]:
     ]
     yield from table(["", "needs", "peak RSS", "predicted", "private", "file-backed", "load"], rows)
     yield from pools_table(record)
+    yield from devices_table(record.machine, {pool.name for e in record.models if e.memory for pool in e.memory.pools})
 
 
 def pools_table(record: Record) -> Iterator[Block]:
@@ -111,13 +115,35 @@ def pools_table(record: Record) -> Iterator[Block]:
         [
             names[entry.name],
             pool.name,
-            entry.backend or UNKNOWN,
-            str(entry.settings.gpu_layers) if entry.settings else UNKNOWN,
+            _offload(entry) if pool.name != RAM else "",
             *map(units.size, [pool.weights_bytes, pool.cache_bytes, pool.compute_bytes, pool.needed_bytes]),
+            units.size(None if pool.name == RAM else pool.peak_bytes),
             units.size(pool.available_bytes),
         ]
         for entry in record.models
         if entry.memory and len(entry.memory.pools) > 1
         for pool in entry.memory.pools
     ]
-    yield from table(["", "in", "back end", "-ngl", "weights", "cache", "compute", "needs", "available"], rows, "lll")
+    yield from table(["", "in", "placed by", "weights", "cache", "compute", "needs", "peak", "available"], rows, "lll")
+
+
+def _offload(entry: Entry) -> str:
+    return entry.settings.offload() if entry.settings else UNKNOWN
+
+
+def devices_table(machine: Machine | None, only: Collection[str] | None = None) -> Iterator[Block]:
+    devices = machine.engine.devices if machine and machine.engine else []
+    rows = [
+        [
+            device.name,
+            device.description + (", shares RAM" if device.shares_ram else ""),
+            *map(units.size, [device.free_bytes, device.total_bytes, device.process_bytes or None]),
+            with_margin(device.read_bytes_per_s.scaled(1e-9) if device.read_bytes_per_s else None),
+            units.duration(device.round_trip_s),
+            gigabytes(device.link_bytes_per_s),
+        ]
+        for device in devices
+        if only is None or device.name in only
+    ]
+    columns = ["device", "", "free", "total", "a process takes", "reads GB/s", "round trip", "link GB/s"]
+    yield from table(columns, rows, "ll")

@@ -31,18 +31,4 @@ def view(record: Record, details: bool) -> list[Block]:
     ]
     speeds = [[str(each.threads), cells.with_margin(each.read_bytes_per_s.scaled(1e-9))] for each in machine.bandwidth]
     blocks += cells.table(["threads", "reads GB/s"], speeds, "r")
-    devices = [
-        [
-            device.name,
-            device.backend + (", shares RAM" if device.shares_ram else ""),
-            size(device.free_bytes),
-            size(device.total_bytes),
-            cells.with_margin(device.read_bytes_per_s.scaled(1e-9) if device.read_bytes_per_s else None),
-        ]
-        for device in (engine.devices if engine else [])
-    ]
-    return [
-        *blocks,
-        *cells.table(["device", "back end", "free", "total", "reads GB/s"], devices, "ll"),
-        *cells.remarks(record),
-    ]
+    return [*blocks, *cells.devices_table(machine), *cells.remarks(record)]
