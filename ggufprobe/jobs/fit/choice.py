@@ -106,16 +106,15 @@ def _best_of_model(options: list[_Option]) -> _Choice:
         best = _most_precise(candidates)
         where = _WHERE[best.row.entry.placement or "RAM only"] if well_placed else "at all"
         return _Choice(best, rank + 2, f"the most precise file that fits {where}")
-    if fast := [each for each in sound if each.tokens_per_s >= READING_SPEED]:
+    # A split file's speed is not guessed at: the GPU's own part of the time would be left out.
+    fast = [each for each in sound if each.tokens_per_s >= READING_SPEED and (well_placed or each.row.entry.speed)]
+    if fast:
         return _Choice(_most_precise(fast), rank, "the most precise file that runs well")
     fastest = max(each.tokens_per_s for each in sound)
     best = _most_precise([each for each in sound if each.tokens_per_s >= SAME_SPEED * fastest])
-    return _Choice(
-        best,
-        rank + 1,
-        f"the most precise of the fastest files with {SOUND_BITS} bits or more, none of which is likely to reach "
-        f"{READING_SPEED} tokens/s",
-    )
+    lack = f"is likely to reach {READING_SPEED} tokens/s" if well_placed else "fits wholly on the GPU"
+    why = f"the most precise of the fastest files with {SOUND_BITS} bits or more, since none of those {lack}"
+    return _Choice(best, rank + 1, why)
 
 
 def _most_precise(options: list[_Option]) -> _Option:

@@ -11,7 +11,7 @@ from ggufprobe.base.errors import EngineError
 from ggufprobe.engine.dry_run import Placed
 from ggufprobe.header.facts import describe
 from ggufprobe.header.model_file import ModelFile
-from ggufprobe.header.roles import role_of
+from ggufprobe.header.roles import layer_of, role_of
 from ggufprobe.header.tensor_types import TYPES
 from ggufprobe.jobs.fit.sized import Sized
 from ggufprobe.memory import advice
@@ -104,8 +104,9 @@ def _sized(row: Sized, sizer: Sizer, question: Question, projector: ModelFile | 
 def _placement(placed: list[Placed]) -> Placement:
     if all(tensor.pool == RAM for tensor in placed):
         return "RAM only"
-    # An embedding table always stays in RAM, where a token reads one row of it.
-    in_ram = {role_of(tensor.name) for tensor in placed if tensor.pool == RAM} - {"embedding"}
+    # What comes before the layers always stays in RAM, where a token reads one row of it.
+    movable = (each for each in placed if each.name.startswith("output") or layer_of(each.name) is not None)
+    in_ram = {role_of(tensor.name) for tensor in movable if tensor.pool == RAM} - {"embedding"}
     if not in_ram:
         return "all on the GPU"
     return "experts in RAM" if in_ram == {"experts"} else "split"
