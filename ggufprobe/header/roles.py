@@ -41,6 +41,7 @@ def _role_of_part(part: str) -> str:
     return next((role for role, pattern in _PATTERNS.items() if re.fullmatch(pattern, stem)), "other")
 
 
+@lru_cache(maxsize=4096)
 def layer_of(tensor_name: str) -> int | None:
     found = _LAYER.search(tensor_name)
     return int(found[1]) if found else None
