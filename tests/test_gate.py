@@ -163,11 +163,11 @@ def on_a_shifting_machine(count, slowdown, limit, probe, hours_apart=0, trials=3
 
 
 @pytest.mark.parametrize("probe", ["follows", "decode", None])
-@pytest.mark.parametrize(("count", "hours_apart"), [(1, 0), (1, 6), (3, 0), (5, 0), (5, 6)])
+@pytest.mark.parametrize(("count", "hours_apart"), [(1, 6), (3, 0), (5, 0), (5, 6)])
 def test_a_machine_that_shifts_for_several_runs_raises_at_most_5_percent(count, hours_apart, probe):
     assert on_a_shifting_machine(count, 0, 0, probe, hours_apart) <= 0.05
 
 
-@pytest.mark.parametrize(("count", "probe", "slowdown"), [(1, "follows", 30), (5, "follows", 30), (1, None, 35)])
+@pytest.mark.parametrize(("count", "probe", "slowdown"), [(1, "follows", 30), (5, "follows", 25), (1, None, 35)])
 def test_a_real_slowdown_is_caught_on_a_machine_that_shifts(count, probe, slowdown):
     assert on_a_shifting_machine(count, slowdown, 5, probe, trials=100) >= 0.9

@@ -109,8 +109,18 @@ def test_llama_bench_stands_beside_a_record(tmp_path, lines):
     assert row.tokens_per_s.low < row.tokens_per_s.value < row.tokens_per_s.high
     assert (row.source, row.matched_by, row.threads) == ("theirs", "size", 1)
     assert "no fingerprint" in to_text(record)
-    assert "left out 1 of 3" in to_text(record)
     assert "someone" not in to_text(report(tmp_path / "theirs.json"), "json")
+
+
+def test_a_prompt_then_decode_test_meets_only_its_like(tmp_path):
+    embedding = RESULTS[0] | {"embeddings": True}
+    (tmp_path / "theirs.json").write_text(json.dumps([*RESULTS, embedding]))
+    ours = bench(timed(50, "both", 4, prompt_tokens=4), timed(60, "both", 4, prompt_tokens=8), **ITS_SIZE)
+    record = report(ours, tmp_path / "theirs.json")
+    (row,) = (row for row in record.lineup.standings if row.ratio)
+    assert (row.test, row.ratio.value) == ("pp4+tg4", pytest.approx(RESULTS[2]["avg_ts"] / 50))
+    assert to_text(record).startswith("theirs runs")
+    assert "left out 1 of 4" in to_text(record)
 
 
 def as_llama_bench_prints(results):

@@ -26,9 +26,11 @@ def judged(pairs: list[Pair]) -> list[Pair]:
 
 def judgement(pair: Pair, fail_slower: float, comparisons: int) -> Judgement:
     allowed, machine = 1 - fail_slower / 100, pair.machine_allowance
-    fails_below = allowed * math.exp(-pair.margin(min(noise.TAIL, FALSE_ALARMS / comparisons)))
+    tail = min(noise.TAIL, FALSE_ALARMS / comparisons)
+    by_chance = math.exp(-pair.noise(pair.shifts_are_seen).margin(pair.speed.rate, tail))
     if machine is not None:
-        fails_below *= machine
+        by_chance = min(by_chance, machine * math.exp(-pair.noise(shifts_are_seen=True).margin(pair.speed.rate, tail)))
+    fails_below = allowed * by_chance
     ratio = pair.ratio.value
     return Judgement("slower" if ratio < fails_below else "unclear" if ratio < allowed else "ok", fails_below, machine)
 

@@ -83,7 +83,7 @@ def _standing(row: _Row, fail_slower: float | None, comparisons: int) -> Standin
         against=row.against,
         against_tokens_per_s=pair.reference.rate.value,
         ratio=pair.ratio,
-        assumed_spread=pair.assumed_spread,
+        assumed_spread=pair.noise(pair.shifts_are_seen).assumed_spread,
         bandwidth_ratio=pair.bandwidth_ratio if decodes else None,
         explained=pair.explained if decodes else None,
     )

@@ -98,10 +98,10 @@ def _run(results: list[tuple[Result, dict[str, object]]], label: str, problems: 
     speeds = [
         _speed(result, keys)
         for result, keys in results
-        if (result.n_prompt > 0) != (result.n_gen > 0) and not result.embeddings and is_rate(result.avg_ts)
+        if max(result.n_prompt, result.n_gen) > 0 and not result.embeddings and is_rate(result.avg_ts)
     ]
     skipped = len(results) - len(speeds)
-    notes = [f"left out {skipped} of {len(results)} results, which time neither prefill nor decode alone."]
+    notes = [f"left out {skipped} of {len(results)} results, which time embeddings or hold no speed."]
     source = Source(label, "llama-bench", first.test_time, machine=machine)
     return Run(source, speeds, problems + notes if skipped else problems, complete=not problems)
 
@@ -117,8 +117,16 @@ def _speed(result: Result, keys: dict[str, object]) -> MeasuredSpeed:
     return MeasuredSpeed(
         model=PureWindowsPath(result.model_filename).name.removesuffix(".gguf"),  # splits at either slash
         file=FileFacts(tensor_bytes=result.model_size, weights=result.model_n_params, label=format_name),
-        speed=Speed("decode" if result.n_gen > 0 else "prefill", max(result.n_gen, result.n_prompt), result.n_depth),
+        speed=_test(result),
         rate=with_interval(result.avg_ts, list(filter(is_rate, result.samples_ts))),
         settings=settings_as_text(values),
         threads=result.n_threads,
     )
+
+
+def _test(result: Result) -> Speed:
+    if result.n_gen <= 0:
+        return Speed("prefill", result.n_prompt, result.n_depth)
+    if result.n_prompt <= 0:
+        return Speed("decode", result.n_gen, result.n_depth)
+    return Speed("both", result.n_gen, result.n_depth, prompt_tokens=result.n_prompt)

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.base.intervals import around, t_quantile
@@ -19,7 +20,7 @@ def _normal(tail: float) -> float:
     return statistics.NormalDist().inv_cdf(1 - tail)
 
 
-def _spread(values: Sequence[float]) -> float:
+def spread(values: Sequence[float]) -> float:
     return statistics.stdev(map(math.log, values)) if len(values) > 1 else 0.0
 
 
@@ -33,28 +34,35 @@ def with_interval(value: float, samples: Sequence[float]) -> Estimate:
     """`value`, a mean of `samples`, with the 95% interval that their scatter gives it."""
     if len(samples) < 2:
         return Estimate(value)
-    return around(value, t_quantile(len(samples) - 1, TAIL) * _spread(samples) / math.sqrt(len(samples)))
+    return around(value, t_quantile(len(samples) - 1, TAIL) * spread(samples) / math.sqrt(len(samples)))
 
 
-def margin(
-    rate: Estimate, baselines: Sequence[Estimate], independent: int, assumed_spread: float | None, tail: float
-) -> float:
-    """How far log(rate) falls under the baselines' mean with probability `tail`, when nothing has changed.
+class Noise(NamedTuple):
+    """What some baseline runs tell of the noise between runs."""
 
-    The baselines are worth `independent` runs. With an `assumed_spread`, their own can only widen the margin.
-    """
-    count = len(baselines)
-    spread = max(_spread([baseline.value for baseline in baselines]), LEAST_SPREAD)
-    if assumed_spread is None:
-        between = _by_student(spread, independent, tail)
-    else:
-        between = _normal(tail) * max(spread, assumed_spread) * math.sqrt(1 + 1 / independent)
-        if count >= RUNS_FOR_SPREAD:
-            between = max(between, _by_student(spread, count, tail))
-    within = _normal(tail) * math.hypot(_own_error(rate), *(_own_error(baseline) / count for baseline in baselines))
-    # The spread between runs already holds the usual error within one, so the larger stands, not their sum.
-    return max(between, within)
+    baselines: Sequence[Estimate]
+    independent: int  # how many independent runs they are worth
+    default_spread: float
+
+    @property
+    def assumed_spread(self) -> float | None:
+        """None where the baselines are enough to give the spread alone."""
+        return self.default_spread if self.independent < RUNS_FOR_SPREAD else None
+
+    def margin(self, rate: Estimate, tail: float = TAIL) -> float:
+        """How far log(rate) falls under the baselines' mean with probability `tail`, when nothing has changed."""
+        count = len(self.baselines)
+        found = max(spread([baseline.value for baseline in self.baselines]), LEAST_SPREAD)
+        if self.assumed_spread is None:
+            between = _by_student(found, self.independent, tail)
+        else:
+            between = _normal(tail) * max(found, self.assumed_spread) * math.sqrt(1 + 1 / self.independent)
+            if count >= RUNS_FOR_SPREAD:
+                between = max(between, _by_student(found, count, tail))
+        within = _normal(tail) * math.hypot(_own_error(rate), *(_own_error(each) / count for each in self.baselines))
+        # The spread between runs already holds the usual error within one, so the larger stands, not their sum.
+        return max(between, within)
 
 
-def _by_student(spread: float, count: int, tail: float) -> float:
-    return t_quantile(count - 1, tail) * spread * math.sqrt(1 + 1 / count)
+def _by_student(deviation: float, count: int, tail: float) -> float:
+    return t_quantile(count - 1, tail) * deviation * math.sqrt(1 + 1 / count)

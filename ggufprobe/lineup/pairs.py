@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.base.intervals import around
-from ggufprobe.lineup import noise
+from ggufprobe.lineup.noise import ASSUMED_SPREAD, SPREAD_WITH_SHIFTS, Noise
 from ggufprobe.lineup.runs import MeasuredSpeed
 
 # Whatever takes bandwidth from a machine tends to take processor time too. Up to this factor, it is taken to.
@@ -22,7 +22,8 @@ class Pair(NamedTuple):
 
     @property
     def ratio(self) -> Estimate:
-        return around(self.speed.rate.value / self.reference.rate.value, self.margin(noise.TAIL))
+        margin = self.noise(self.shifts_are_seen).margin(self.speed.rate)
+        return around(self.speed.rate.value / self.reference.rate.value, margin)
 
     @property
     def bandwidth_ratio(self) -> float | None:
@@ -55,20 +56,16 @@ class Pair(NamedTuple):
         return 1.0 if speed.ceiling_share is None else min(1.0, speed.ceiling_share)
 
     @property
-    def assumed_spread(self) -> float | None:
-        """What stands in for the spread between runs, where the baselines cannot give it."""
-        if self._independent_runs() >= noise.RUNS_FOR_SPREAD:
-            return None
-        return noise.SPREAD_WITH_SHIFTS if self.machine_allowance is None else noise.ASSUMED_SPREAD
+    def shifts_are_seen(self) -> bool:
+        """Whether bandwidth would show a change in the machine's state. Prefill can slow with no sign there."""
+        return self.machine_allowance is not None and self.speed.speed.phase == "decode"
 
-    def margin(self, tail: float) -> float:
-        """How far log(ratio) falls with probability `tail`, when nothing has changed."""
-        return noise.margin(self.speed.rate, self.reference.rates, self._independent_runs(), self.assumed_spread, tail)
-
-    def _independent_runs(self) -> int:
-        """Runs in a row share their machine's state. They count apart only if bandwidth would show a change in it."""
-        shown = self.machine_allowance is not None and self.speed.speed.phase == "decode"
-        return len(self.reference.rates) if shown else self.reference.occasions
+    def noise(self, shifts_are_seen: bool) -> Noise:
+        """Runs in a row share their machine's state, so they count apart only if a change in it would be seen."""
+        reference = self.reference
+        if shifts_are_seen:
+            return Noise(reference.steadied_reruns or reference.rates, len(reference.rates), ASSUMED_SPREAD)
+        return Noise(reference.rates, reference.occasions, SPREAD_WITH_SHIFTS)
 
     @property
     def explained(self) -> float | None:

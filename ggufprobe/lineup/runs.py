@@ -40,7 +40,8 @@ class MeasuredSpeed(NamedTuple):
     probe_bytes_per_s: float | None = None  # the bandwidth that was measured beside this file's tests
     host_bytes_per_s: float | None = None  # the machine's bandwidth, where the model ran from RAM
     reruns: tuple[Estimate, ...] = ()  # the rates that `rate` is the mean of, if it is one
-    occasions: int = 1  # how many of those were far apart in time
+    steadied_reruns: tuple[Estimate, ...] = ()  # the same at one bandwidth, if they are seen to follow it
+    occasions: int = 1  # how many of the reruns were far apart in time
 
     @property
     def model_test(self) -> ModelTest:

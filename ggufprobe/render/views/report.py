@@ -65,7 +65,7 @@ def _headline(lineup: Lineup, ratios: list[Ratio]) -> list[Block]:
         return [Paragraph("These records have no measured test of one model in common, so there is no ratio.", "lead")]
     # Decode is what a user waits for, so its widest gap leads.
     standing, ratio = max(ratios, key=lambda pair: (pair[0].phase == "decode", _gap(pair[1])))
-    verb = "decodes" if standing.phase == "decode" else "prefills"
+    verb = {"decode": "decodes", "prefill": "prefills", "both": "runs"}[standing.phase]
     text = f"{standing.source} {verb} {_times(ratio.value)} as fast as {standing.against} ({_title(standing)})"
     if not ratio.excludes(1):
         return [Paragraph(f"{text}, which is within the noise between runs.", "lead")]
