@@ -170,6 +170,14 @@ class RoundedValue(Section):
     overflowed: bool = False
 
 
+class WeightGroup(Section):
+    """Some weights of a K block, each stored as `offset + step × code`. None is an overflow."""
+
+    weights: int
+    offset: float | None
+    step: float | None
+
+
 class Rounding(Section):
     """What one format does to some values."""
 
@@ -177,3 +185,4 @@ class Rounding(Section):
     bits_per_weight: float
     values: list[RoundedValue] = []
     scales: list[float | None] = []  # one for each block
+    groups: list[WeightGroup] = []  # of a K format, in place of `scales`
