@@ -127,6 +127,7 @@ def test_expected_answers_are_optional(saved):
         ("question,subject,answer\n,law,b\n", "nothing under prompt"),
         ("Q: Who?\nA: Me\n\nQ: Why?\nA: So\n", "answers on lines of their own"),
         ('{"prompts": ["Say {{x}}"], "tests": [{"vars": {"x": 1}}]}', "promptfoo configuration"),
+        ('{"prompt": {"0": "a", "note": "b"}, "expected": {"0": 1}}', "example 2: there is no expected answer"),
         ("text,category\na,x\nb,y\n", "there is 'category'"),
         ("prompt;expected\na;1,035\n", "row 2: 1,035 could mean 1035 or a decimal"),
         ('{"prompt": "a"}\n{"prompt": }\n', "line 2, is not valid JSON"),

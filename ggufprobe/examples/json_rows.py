@@ -93,7 +93,7 @@ def _rows_by_column(value: dict[Any, Any], names: Names) -> Iterable[object] | N
     if _all_are(dict, list(columns.values())):
         indexes = dict.fromkeys(index for cells in columns.values() for index in cells)
         are_alike = not shared and len(columns) > 1 and all(len(cells) == len(indexes) for cells in columns.values())
-        if (asked and are_alike) or (indexes and all(str(index).isdigit() for index in indexes)):
+        if (asked and are_alike) or any(str(index).isdigit() for index in indexes):
             return (shared | {name: cells.get(index) for name, cells in columns.items()} for index in indexes)
     are_lists = _all_are(list, list(columns.values())) and len(set(map(len, columns.values()))) == 1
     if are_lists and asked and not any(map(is_chat, asked)) and "expected" not in map(names.role, shared):
