@@ -65,6 +65,12 @@ def test_a_crash_that_windows_reports_as_an_oserror_ends_the_worker(worker, call
     assert worker.ended
 
 
+def test_an_abort_carries_the_cause_that_was_logged_in_that_call(worker):
+    worker.run(worker_calls.log_error, b"an old trouble\n")
+    with pytest.raises(EngineError, match=r": ggml-cuda.cu:97: CUDA error \(CUDA error: out of memory\)$"):
+        worker.run(worker_calls.abort_as_cuda_does)
+
+
 def test_another_thread_can_close_a_busy_worker(worker):
     waiting = threading.Event()
     worker.watch = waiting.set

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,14 @@ def _on_log(level: int, text: bytes, _: int) -> None:
     activity.beat()  # the quantizer's only sign of life
 
 
+def _on_abort(message: bytes) -> None:
+    """A worker's last line. An abort often names only a place, and the cause was logged just before it."""
+    cause = _take_cause()
+    print(message.decode(errors="replace").strip() + (f" ({cause})" if cause else ""), file=sys.stderr, flush=True)
+
+
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(_on_log)
+_ABORT_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_on_abort)
 
 
 @functools.cache
@@ -51,23 +59,30 @@ def llama() -> Any:
             f"that ggufprobe was tested with. Mend it with: {REINSTALL}"
         )
     llama_cpp.llama_log_set(_LOG_CALLBACK, None)
+    if set_abort_callback := _find(llama_cpp, "ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p):
+        set_abort_callback(_ABORT_CALLBACK)
     llama_cpp.llama_backend_init()
     return llama_cpp
 
 
-@functools.cache
-def _libraries() -> list[ctypes.CDLL]:
-    folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(llama().__file__).parent / "lib")
-    paths = (folder / name for stem in LIBRARIES for name in system.library_names(stem))
-    return [ctypes.CDLL(str(path)) for path in paths if path.exists()]
-
-
 def symbol(name: str, result: Any, *arguments: Any) -> Any:
     """A function of the engine's libraries that the bindings leave out, or None where this build lacks it."""
-    for library in _libraries():
-        if hasattr(library, name):
+    return _find(llama(), name, result, *arguments)
+
+
+def _find(bindings: Any, name: str, result: Any, *arguments: Any) -> Any:
+    # Only Windows needs those after the first, since it does not search a library's dependencies.
+    for stem in LIBRARIES:
+        if (library := _library(bindings, stem)) and hasattr(library, name):
             return ctypes.CFUNCTYPE(result, *arguments)((name, library))
     return None
+
+
+@functools.cache
+def _library(bindings: Any, stem: str) -> ctypes.CDLL | None:
+    folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(bindings.__file__).parent / "lib")
+    paths = (folder / name for name in system.library_names(stem))
+    return next((ctypes.CDLL(str(path)) for path in paths if path.exists()), None)
 
 
 @contextmanager
@@ -81,7 +96,17 @@ def captured_log() -> Iterator[list[str]]:
 
 
 def refusal(what: str) -> EngineError:
-    """An error that carries the engine's own reason. Its first line is the cause; later ones only pass it up."""
-    reasons = [re.sub(r"^(\w+: )?(error loading model[^:]*: )*", "", line.strip()) for line in _errors if line.strip()]
+    """An error that carries the engine's own reason."""
+    return EngineError(f"{what}: {_take_cause() or 'it gave no reason'}")
+
+
+def forget_errors() -> None:
+    """So that what the engine got over is not given as the cause of a later failure."""
     _errors.clear()
-    return EngineError(f"{what}: {reasons[0] if reasons else 'it gave no reason'}")
+
+
+def _take_cause() -> str | None:
+    """The first error that was logged. Later ones only pass it up."""
+    lines = [line.strip() for line in _errors if line.strip()]
+    forget_errors()
+    return re.sub(r"^(\w+: )?(error loading model[^:]*: )*", "", lines[0]) if lines else None

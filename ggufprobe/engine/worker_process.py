@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from ggufprobe.base.errors import EngineError, ProbeError
 from ggufprobe.engine import activity
-from ggufprobe.engine.library import llama
+from ggufprobe.engine.library import forget_errors, llama
 from ggufprobe.engine.messages import Request, read_messages, write_message
 from ggufprobe.host import system
 
@@ -72,6 +72,7 @@ def main() -> None:
             request: Request = pickle.loads(requests.get())
             if request.limit_s:
                 faulthandler.dump_traceback_later(request.limit_s + 1, exit=True)  # works while C code holds the GIL
+            forget_errors()
             arguments = (hosted, *request.arguments) if request.mode == "call" else request.arguments
             result = request.function(*arguments, **request.keywords)
             if request.mode == "host":
