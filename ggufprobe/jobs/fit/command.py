@@ -29,6 +29,7 @@ from ggufprobe.records.record import Record
 from ggufprobe.records.settings import NO_DEVICES
 from ggufprobe.records.speed import Phase
 from ggufprobe.sources.locate import Found, ModelName, ModelNames, find_models, flattened, open_models
+from ggufprobe.speed.noise import LoadWatch
 from ggufprobe.speed.prediction import QUICK, THOROUGH, Predictor
 
 MOST_THOROUGH_ROWS = 6
@@ -63,7 +64,7 @@ def fit(
         speed=speed,
         depth=depth,
     )
-    machine, rows, found = describe_machine(), [], Found([], [])
+    machine, rows, found, warnings = describe_machine(), [], Found([], []), []
     with ExitStack() as stack:
         if request.names:
             scratch = stack.enter_context(scratch_folder())
@@ -73,7 +74,9 @@ def fit(
                 machine = replace(machine, engine=dry_runs.engine)
                 rows = _size_files(dry_runs, request, machine, found.models, mmproj, progress)
             if _predicts(request, found.models):
+                watch = LoadWatch()
                 rows = _predicted(rows, request, machine, scratch, progress)
+                warnings = list(watch.warnings(max(each.threads or 1 for each in request.settings), machine))
     if request.depths and not (request.bandwidths or _predicts(request, found.models)):
         raise InputError("-d is the depth at which speed is predicted. Add --speed, or size a context with -c.")
 
@@ -97,6 +100,7 @@ def fit(
         passed=all(row.entry.memory and row.entry.memory.fits for row in rows),
         notes=[
             *found.notes,
+            *warnings,
             *(count_notes(card, request.settings[0]) if request.counts else []),
             *speeds.speed_notes(rows, request, has_gpu=has_gpu, chooses=chooses),
         ],

@@ -17,44 +17,50 @@ NOTABLE_GAP = 0.05
 
 def view(record: Record, details: bool) -> list[Block]:
     chosen = record.recommendation
+    to_run = [entry for entry in record.models if not chosen or entry.name == chosen.name]
     is_ladder = chosen is not None and len(record.models) > 1
+    is_brief = is_ladder and not details
     blocks: list[Block] = [Paragraph(chosen.reason if chosen and is_ladder else _headline(record), "lead")]
     if is_ladder:
         blocks += _ladder(record)
-    if details or not is_ladder:
+        blocks += [Paragraph(_verdict(entry, cells.names_of(record)[entry.name])) for entry in to_run if entry.settings]
+    if not is_brief:
         blocks += [*_memory_table(record), *_pools(record), *_two_totals(record)]
-    if details or not is_ladder or any(len(entry.speed) > 1 for entry in record.models):
+    if not is_brief or any(len(entry.speed) > 1 for entry in record.models):
         blocks += _speed_table(record)
-    blocks += _remedies(record, record.models if details or not is_ladder else _nearest_miss(record))
+    blocks += _remedies(record, _nearest_miss(record) if is_brief else record.models)
     blocks += cells.remarks(record)
-    if chosen and chosen.name:
+    if chosen and chosen.name and is_ladder:
         blocks += _quality(chosen)
-    to_run = [entry for entry in record.models if not chosen or entry.name == chosen.name]
     return [*blocks, *_commands(record, to_run)]
 
 
 def _headline(record: Record) -> str:
+    if len(record.models) == 1:
+        return _verdict(record.models[0], record.models[0].name)
     memories = [entry.memory or Memory() for entry in record.models]
-    first, entry = memories[0], record.models[0]
+    return f"{sum(bool(memory.fits) for memory in memories)} of {len(memories)} fit in {_capacity(memories)}."
+
+
+def _capacity(memories: list[Memory]) -> str:
     devices = {pool.name: pool.available_bytes for each in memories for pool in each.pools if pool.name != RAM}
-    there = " and ".join(
-        [
-            f"{size(first.available_bytes)} of RAM",
-            *(f"{size(free)} on {_named(name)}" for name, free in devices.items()),
-        ]
-    )
-    if len(memories) > 1:
-        return f"{sum(bool(memory.fits) for memory in memories)} of {len(memories)} fit in {there}."
-    if first.margin_bytes is None:
-        verdict = f"{entry.name} does not fit in {there}."
-        return verdict if first.fits is False else f"Whether {entry.name} fits cannot be told."
-    needs, pool = size(first.needed_bytes or first.weights_bytes), _named(_tightest_pool(first))
-    placed = f", with {_on_gpu(entry)}" if devices else ""
-    if first.fits:
-        spare = f"{size(first.margin_bytes)} to spare {'in' if pool == RAM else 'on'} {pool}"
-        return f"{entry.name} fits in {there}{placed}. It needs {needs}, with {spare}."
-    excess = f"{size(-first.margin_bytes)} too much for {pool}"
-    return f"{entry.name} does not fit in {there}{placed}. It needs {needs}, {excess}."
+    ram = next((each.available_bytes for each in memories if each.available_bytes), None)
+    return " and ".join([f"{size(ram)} of RAM", *(f"{size(free)} on {_named(name)}" for name, free in devices.items())])
+
+
+def _verdict(entry: Entry, name: str) -> str:
+    memory = entry.memory or Memory()
+    there = _capacity([memory])
+    if memory.margin_bytes is None:
+        return f"{name} does not fit in {there}." if memory.fits is False else f"Whether {name} fits cannot be told."
+    needs, pool = size(memory.needed_bytes or memory.weights_bytes), _named(_tightest_pool(memory))
+    placed = f", with {_on_gpu(entry)}" if len(memory.pools) > 1 else ""
+    if not memory.fits:
+        excess = f"{size(-memory.margin_bytes)} too much for {pool}"
+        return f"{name} does not fit in {there}{placed}. It needs {needs}, {excess}."
+    spare = f"{size(memory.margin_bytes)} to spare {'in' if pool == RAM else 'on'} {pool}"
+    longest = f" Every layer fits on the GPU up to -c {memory.max_context_on_gpu}." if memory.max_context_on_gpu else ""
+    return f"{name} fits in {there}{placed}. It needs {needs}, with {spare}.{longest}"
 
 
 def _named(pool: str) -> str:
@@ -93,11 +99,11 @@ def _where(entry: Entry) -> str:
 
 
 def _ladder(record: Record) -> Iterator[Block]:
-    """One row for each file, from the largest down."""
+    """One row for each file: the largest model first, and of each model the largest file."""
     names, chosen = cells.names_of(record), record.recommendation or Recommendation(None, "")
     marks = {chosen.name: "best", chosen.runner_up: "next"}
     rows = []
-    for entry in sorted(record.models, key=lambda entry: -_size_of(entry)):
+    for entry in sorted(record.models, key=lambda entry: (_model_size(entry), _size_of(entry)), reverse=True):
         memory = entry.memory or Memory()
         decode = next((each for each in entry.speed if each.phase == "decode"), None)
         rows.append(
@@ -107,11 +113,16 @@ def _ladder(record: Record) -> Iterator[Block]:
                 _where(entry),
                 _roughly(entry) + size(_size_of(entry) or None),
                 _bits(entry),
-                *_contexts(memory),
+                *map(_context, [memory.max_context, memory.max_context_on_gpu]),
                 _speed(decode) if decode and memory.fits else UNKNOWN,
             ]
         )
     yield from cells.table(["", "", "where", "size", "bits", "max -c", "on GPU to", "tokens/s"], rows, "lll")
+
+
+def _model_size(entry: Entry) -> float:
+    """Rounded, since the files of one model can differ by a few tensors."""
+    return float(f"{entry.file.weights:.2g}") if entry.file and entry.file.weights else 0
 
 
 def _size_of(entry: Entry) -> int:
@@ -128,10 +139,8 @@ def _bits(entry: Entry) -> str:
     return f"{_roughly(entry)}{bits:.2f}" if bits else UNKNOWN
 
 
-def _contexts(memory: Memory) -> list[str]:
-    return [
-        UNKNOWN if each is None else str(each or "none") for each in (memory.max_context, memory.max_context_on_gpu)
-    ]
+def _context(longest: int | None) -> str:
+    return UNKNOWN if longest is None else str(longest or "none")
 
 
 def _speed(row: Speed) -> str:
@@ -144,7 +153,7 @@ def _memory_table(record: Record) -> Iterator[Block]:
     names = cells.names_of(record)
     columns = ["", "bits", "weights", "in GiB", "cache", "compute", "process", "needs", "peak RSS", "fits", "margin"]
     rows = [[names[entry.name], *_memory_row(entry)] for entry in record.models]
-    yield from cells.table([*columns, "max -c", "on GPU to"], rows)
+    yield from cells.table([*columns, "max -c"], rows)
 
 
 def _memory_row(entry: Entry) -> list[str]:
@@ -157,7 +166,7 @@ def _memory_row(entry: Entry) -> list[str]:
         size(memory.predicted_peak_rss_bytes),
         {True: "yes", False: "no", None: "unknown"}[memory.fits],
         size(memory.margin_bytes) + (f" {_tightest_pool(memory)}" if len(memory.pools) > 1 else ""),
-        *_contexts(memory),
+        _context(memory.max_context),
     ]
 
 
