@@ -45,7 +45,8 @@ def command(model: Path, companions: tuple[Path, ...], delay: float, show: str |
     with tempfile.TemporaryDirectory() as scratch, serving() as hub, serving() as hub.cdn:
         files = _quants(_opened(model), Path(scratch)) | {path.name: _opened(path) for path in companions}
         hub.repos["owner/repo"] = {
-            name: Hollow(file.shards[0].source.read(0, file.shards[0].length), file.size) for name, file in files.items()
+            name: Hollow(file.shards[0].source.read(0, file.shards[0].length), file.size)
+            for name, file in files.items()
         }
         hub.delay_s = hub.cdn.delay_s = delay
         environment = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": Path(scratch, "hub"), "no_proxy": "127.0.0.1"}
