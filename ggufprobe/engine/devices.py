@@ -42,7 +42,7 @@ def local_gpus() -> list[int]:
     return [device for device in _gpus() if _backend_of(device) != rpc.BACKEND]
 
 
-def describe_device(device: int) -> Device:
+def _describe(device: int) -> Device:
     props, backend = ggml.device_props(device), _backend_of(device)
     return Device(
         name=name_of(device),
@@ -57,9 +57,9 @@ def describe_device(device: int) -> Device:
 def _with_overhead(device: int) -> Device:
     """A server's overhead is its own, and that of a GPU with no memory of its own shows in the process's size."""
     if _backend_of(device) in (rpc.BACKEND, "MTL", "Metal") or ggml.backend_dev_type(device) != GPU:
-        return describe_device(device)
+        return _describe(device)
     overhead = overhead_of(device)
-    return replace(describe_device(device), free_bytes=overhead.free_bytes, process_bytes=overhead.process_bytes)
+    return replace(_describe(device), free_bytes=overhead.free_bytes, process_bytes=overhead.process_bytes)
 
 
 def devices_for(settings: Settings) -> list[int]:

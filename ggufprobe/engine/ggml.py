@@ -1,7 +1,7 @@
 """The ggml functions and structs that llama-cpp-python does not bind, as `ggml.NAME` without their prefix."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint8, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_void_p
 from typing import Any
 
 from ggufprobe.engine.library import symbol
@@ -57,7 +57,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "backend_dev_buffer_type": (_P, _P),
     "backend_dev_by_type": (_P, c_int),
     "backend_dev_count": (c_size_t,),
-    "backend_dev_description": (c_char_p, _P),
     "backend_dev_get": (_P, c_size_t),
     "backend_dev_get_props": (None, _P, POINTER(DeviceProps)),
     "backend_dev_init": (_P, _P, c_char_p),
@@ -72,31 +71,22 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "backend_reg_get_proc_address": (_P, _P, c_char_p),
     "backend_reg_name": (c_char_p, _P),
     "backend_register": (None, _P),
-    "backend_supports_op": (c_bool, _P, _P),
     "backend_tensor_alloc": (c_int, _P, _P, _P),
     "backend_tensor_get": (None, _P, _P, c_size_t, c_size_t),
     "backend_tensor_set": (None, _P, _P, c_size_t, c_size_t),
-    "add": (_P, _P, _P, _P),
     "build_forward_expand": (None, _P, _P),
-    "cpy": (_P, _P, _P, _P),
-    "flash_attn_ext": (_P, _P, _P, _P, _P, _P, c_float, c_float, c_float),
     "free": (None, _P),
     "get_name": (c_char_p, _P),
     "get_type_traits": (_P, c_int),
     "graph_node": (_P, _P, c_int),
     "init": (_P, InitParams),
-    "mul": (_P, _P, _P, _P),
     "mul_mat": (_P, _P, _P, _P),
     "mul_mat_id": (_P, _P, _P, _P, _P),
     "nbytes": (c_size_t, _P),
     "new_graph_custom": (_P, _P, c_size_t, c_bool),
     "new_tensor_3d": (_P, _P, c_int, c_int64, c_int64, c_int64),
     "op_desc": (c_char_p, _P),
-    "permute": (_P, _P, _P, c_int, c_int, c_int, c_int),
     "quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
-    "rms_norm": (_P, _P, _P, c_float),
-    "rope": (_P, _P, _P, _P, c_int, c_int),
-    "swiglu_split": (_P, _P, _P, _P),
     "type_name": (c_char_p, c_int),
 }
 

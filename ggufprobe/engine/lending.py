@@ -10,9 +10,8 @@ from typing import Any
 
 from ggufprobe.base.errors import ResourceError
 from ggufprobe.engine import ggml, hooks, rpc
-from ggufprobe.engine.devices import CPU, describe_device, device_named, local_gpus, usual_gpus
+from ggufprobe.engine.devices import CPU, device_named, local_gpus, name_of, usual_gpus
 from ggufprobe.host.facts import available_bytes
-from ggufprobe.records.machine import Device
 
 LOOPBACK = "127.0.0.1"  # never another: the protocol lets any client read and write the server's memory
 
@@ -31,7 +30,7 @@ class Server:
                 _ProcessorLimit(device, min(limit_bytes or available, available)).apply(self._limits)
             elif limit_bytes:
                 _Limit(device, limit_bytes).apply(self._limits)
-        self._lent = [describe_device(device) for device in devices]
+        self._lent = {name_of(device): _free_bytes(device) for device in devices}
         arguments = f"{LOOPBACK}:{port}".encode(), None, threads, len(devices), (c_void_p * len(devices))(*devices)
         self._port, self._thread = port, threading.Thread(target=start, args=arguments, daemon=True)
         self._thread.start()
@@ -44,17 +43,25 @@ class Server:
             return True
         return False
 
-    def lent(self) -> list[Device]:
+    def lent(self) -> dict[str, int]:
+        """Each device's bytes, as they were before any client came."""
         if not self._thread.is_alive():
             raise ResourceError(f"The engine cannot serve on port {self._port}. Take another with --port.")
         return self._lent
+
+
+def _free_bytes(device: int) -> int:
+    """As a client is told."""
+    free, total = c_size_t(), c_size_t()
+    ggml.backend_dev_memory(device, free, total)
+    return free.value
 
 
 class _Limit:
     """For a GPU, which counts what it has given out, its kernels' own pools included."""
 
     def __init__(self, device: int, limit_bytes: int) -> None:
-        self._device, self._free_at_start = device, ggml.device_props(device).free
+        self._device, self._free_at_start = device, _free_bytes(device)
         self._limit_bytes = min(limit_bytes, self._free_at_start)
         self._real_memory = hooks.DEVICE_MEMORY.prototype(hooks.entry(device, hooks.DEVICE_MEMORY).value)
 
@@ -66,7 +73,7 @@ class _Limit:
     def _used(self) -> int:
         free, total = c_size_t(), c_size_t()
         self._real_memory(self._device, free, total)
-        return max(0, int(self._free_at_start) - free.value)
+        return max(0, self._free_at_start - free.value)
 
     def _report(self, _: object, device: int, free: Any, total: Any) -> None:
         free[0], total[0] = max(0, self._limit_bytes - self._used()), self._limit_bytes

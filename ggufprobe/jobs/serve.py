@@ -34,7 +34,7 @@ def serve(
         while True:
             with Worker() as worker:
                 worker.host(Server, port, names, threads or usable_cores(), limit_bytes)
-                lent = ", ".join(f"{each.name} ({units.size(each.free_bytes)})" for each in worker.call(Server.lent))
+                lent = ", ".join(f"{name} ({units.size(size)})" for name, size in worker.call(Server.lent).items())
                 progress(Note(f"Lending {lent} at {LOOPBACK}:{port}, to one client at a time. Ctrl-C ends it."))
                 progress(Note(f"{_watch(worker)}. Starting again."))
 

@@ -1,6 +1,7 @@
 """What a model needs under given settings, from the engine's dry run in a worker."""
 
 import bisect
+import functools
 import re
 import tempfile
 from collections.abc import Iterator
@@ -178,18 +179,12 @@ class Sizer:
     def _offloaded(self, on_cpu: Allocation, settings: Settings) -> Allocation:
         """llama.cpp's placement worked out by arithmetic, for a GPU that is not there to ask."""
         first = self.layers + 1 - (settings.gpu_layers or 0)
-        rules = tensor_overrides(settings)
-
-        def moves(name: str) -> bool:
-            layer = layer_of(name)
-            default = name.startswith("output") if layer is None else layer >= first
-            return next((buffer != "CPU" for pattern, buffer in rules if re.search(pattern, name)), default)
-
         placed = {each.name: each for each in on_cpu.tensors if not (each.name == EMBEDDING and each.repacked)}
         if EMBEDDING in placed:
             placed.setdefault("output.weight", placed[EMBEDDING])  # a tied embedding is copied to the GPU
+        moved = _moved(tuple(placed), first, tuple(tensor_overrides(settings)))
         tensors = [
-            Placed(each.name, each.bytes, IMAGINED_GPU, IMAGINED_GPU, False) if moves(name) else each
+            Placed(each.name, each.bytes, IMAGINED_GPU, IMAGINED_GPU, False) if name in moved else each
             for name, each in placed.items()
         ]
         weights = {pool: sum(each.bytes for each in tensors if each.pool == pool) for pool in (RAM, IMAGINED_GPU)}
@@ -200,6 +195,18 @@ class Sizer:
             IMAGINED_GPU: Buffers(weights[IMAGINED_GPU], moved_cache, compute),
         }
         return Allocation(pools, tensors, on_cpu.process_bytes, exact=False)
+
+
+@functools.lru_cache(maxsize=256)  # a model's formats all have the same names
+def _moved(names: tuple[str, ...], first_layer: int, rules: tuple[tuple[str, str], ...]) -> frozenset[str]:
+    patterns = [(re.compile(pattern), buffer != "CPU") for pattern, buffer in rules]
+
+    def moves(name: str) -> bool:
+        layer = layer_of(name)
+        default = name.startswith("output") if layer is None else layer >= first_layer
+        return next((to_gpu for pattern, to_gpu in patterns if pattern.search(name)), default)
+
+    return frozenset(filter(moves, names))
 
 
 def _repacked_bytes(allocation: Allocation) -> int:

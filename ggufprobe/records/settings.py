@@ -39,7 +39,7 @@ class Settings(msgspec.Struct, frozen=True):
         if isinstance(value, tuple):
             value = ",".join(PurePath(path).name for path in value) or None
         if value is None:
-            value = "auto" if name in ("devices", "tensor_split", "threads_batch") else "none"
+            value = "auto" if name in ("gpu_layers", "devices", "tensor_split", "threads_batch") else "none"
         return f"{FLAGS[name]} {value}"
 
     def offload(self) -> str:

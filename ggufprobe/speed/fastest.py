@@ -21,7 +21,7 @@ def fastest(entries: Sequence[Entry]) -> Recommendation | None:
         lead += ", which is within the noise"
     over = " over all the tests" if len(speeds) > 1 else ""
     return Recommendation(
-        best.name, f"Fastest{over}: {names[best.name]}, {' and '.join(speeds)} tokens/s. It is {lead}."
+        best.name, f"Fastest{over}: {names[best.name]}, with {', '.join(speeds)} tokens/s. It is {lead}."
     )
 
 

@@ -51,10 +51,7 @@ def row_warnings(row: Speed, machine: Machine) -> Iterator[str]:
     if row.rejected_samples:
         yield f"{row.test}: {units.counted(row.rejected_samples, 'sample')} faster than memory allows, left out."
     if (drift := _drift(row)) and abs(drift) > DRIFT:
-        yield (
-            f"{row.test} drifted by {drift:+.0%} during the run. Ratios between files still hold; "
-            "for steady speeds, let the machine cool and stop other work."
-        )
+        yield f"{row.test} drifted by {drift:+.0%} during the run. Let the machine cool, and stop other work."
     if row.phase != "decode" or not row.samples:
         return
     if row.bound == "disk":

@@ -69,7 +69,7 @@ def remarks(record: Record) -> Iterator[Block]:
             yield Paragraph(f"{names[entry.name]}: {entry.error.rstrip('.')}.", "warning")
         for note in entry.notes:
             said.setdefault(note, []).append(names[entry.name])
-    about_entries = [note if len(names) == 1 else f"{', '.join(who)}: {note}" for note, who in said.items()]
+    about_entries = [note if len(who) == len(names) else f"{', '.join(who)}: {note}" for note, who in said.items()]
     if record.status == "partial" and not any(entry.error for entry in record.models):
         yield Paragraph("This run did not finish. It holds what had been measured.", "warning")
     if record.notes or about_entries:
