@@ -6,7 +6,7 @@ from ggufprobe.base import units
 from ggufprobe.base.units import UNKNOWN
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.records.speed import Speed, TracedWork
-from ggufprobe.render.document import Block, Heading, Items, Paragraph
+from ggufprobe.render.document import Block, Command, Heading, Items, Paragraph
 from ggufprobe.render.views import bottleneck, cells
 
 STOPPED = {"precision": "it was within 2%", "time": "its time was up", "count": "-r was reached", None: UNKNOWN}
@@ -43,7 +43,7 @@ def _best(record: Record) -> Iterator[Block]:
         yield Paragraph(best.reason, "lead")
         for entry in record.models:
             if entry.name == best.name and entry.server_command:
-                yield Paragraph(entry.server_command)
+                yield Command(entry.server_command)
 
 
 def _speed(row: Speed) -> list[str]:
