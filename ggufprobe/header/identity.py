@@ -21,6 +21,7 @@ _SPARE_NAME = re.compile(
 )
 _SPECIAL = struct.Struct("<II?")  # a token's place, its hash, and whether it is spare
 _MOST_SPECIAL = 7500  # 90 kB as JSON. A renamed token past these makes two lists differ.
+_MOST_EXTRA_DRAFT_TOKENS, _FIRST_COMPARED_DRAFT_TOKEN = 128, 5  # llama.cpp's
 # The tokenizers and pre-tokenizers for which llama.cpp adds BOS when the file does not say.
 _ADD_BOS = re.compile(
     "llama|bert|llama3|llama-v3|llama-bpe|falcon3|falcon-h1|midm-2.0|lfm2|tekken|tekken-num3|pixtral|chameleon"
@@ -81,6 +82,21 @@ def relation(reference: Identity, other: Identity) -> Relation:
             "differ. That alone can change what they write."
         )
     return Relation(same_tokens and len(shapes) == 1, same_tokens, notes)
+
+
+def drafting_obstacle(model: ModelFile, draft: ModelFile) -> str | None:
+    """Why llama.cpp would refuse `draft` for speculative decoding with `model`, if it would."""
+    files = model, draft
+    if len({file.text("tokenizer.ggml.model") for file in files}) > 1:
+        return "their tokenizers are of different kinds"
+    starts = {file.metadata.get("tokenizer.ggml.bos_token_id") if _adds_bos(file) else "none" for file in files}
+    if len(starts) > 1:
+        return "they begin a text with different tokens"
+    ours, theirs = (list(_texts(file.token_list_bytes() or b"")) for file in files)
+    if abs(len(ours) - len(theirs)) > _MOST_EXTRA_DRAFT_TOKENS:
+        return f"it has {len(theirs):,} tokens, and the model {len(ours):,}"
+    shared = slice(_FIRST_COMPARED_DRAFT_TOKEN, min(len(ours), len(theirs)))
+    return None if ours[shared] == theirs[shared] else "their token lists differ"
 
 
 class _Token(NamedTuple):

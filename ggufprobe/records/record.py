@@ -17,6 +17,7 @@ from ggufprobe.records.rows import Row, rows_of
 from ggufprobe.records.section import Section
 from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Speed, Trace
+from ggufprobe.records.tuning import Draft, Trial, Tuning
 
 SCHEMA = 1
 Outcome = Literal["pass", "fail", "undecided"]
@@ -47,6 +48,7 @@ class Entry(Section):
     verdict: Verdict | None = None
     server_command: str | None = None  # the llama-server line that runs it as it was placed
     notes: list[str] = []
+    trial: Trial | None = None
 
 
 class Comparison(Section):
@@ -101,6 +103,8 @@ class Record(Section, kw_only=True):
     formats: list[Format] = []
     rounding: list[Rounding] = []
     lineup: Lineup | None = None
+    tuning: Tuning | None = None
+    drafts: list[Draft] = []
 
     def rows(self) -> list[Row]:
         """One dictionary for each test or file, as `-o rows` prints them and `pandas.DataFrame` takes them."""
