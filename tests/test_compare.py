@@ -12,8 +12,10 @@ from tiny_models import Type, write_model
 
 import ggufprobe
 from ggufprobe import InputError, compare
+from ggufprobe.base.folders import cache_folder
 from ggufprobe.examples import builtin
-from ggufprobe.jobs.compare import measuring, sequence
+from ggufprobe.jobs.compare import measuring
+from ggufprobe.speed.slices import Rates
 
 QUALITY = "kld,odds,answers,drift"
 
@@ -36,11 +38,10 @@ def test_a_default_run_fills_every_section_and_a_copy_loses_nothing(tiny, cli, t
     assert quality["kld"]["tokens"] >= 3000
     assert quality["odds"]["kept"] == quality["odds"]["prompts"] == 24
     assert (quality["answers"]["total"], quality["answers"]["lost"], quality["answers"]["gained"]) == (60, 0, 0)
-    assert quality["drift"]["identical"] == quality["drift"]["texts"] == 12
+    assert quality["drift"]["identical"] == quality["drift"]["texts"] >= 10  # an empty text is not counted
     assert 0 < q8["quality"]["kld"]["mean"]["high"] < q4["quality"]["kld"]["mean"]["low"]
     assert record["recommendation"]["name"] == "tiny-Q8_0.gguf"
     assert str(tiny.F16.parent) not in done.stdout
-    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
     (saved,) = (tmp_path / "data" / "runs").iterdir()
     assert str(saved) in done.stderr
@@ -82,17 +83,29 @@ def test_odds_and_texts_in_parallel_equal_those_one_by_one(tiny):
             assert drift.text.startswith(model.generate(prompt, 4).rstrip("\ufffd"))
 
 
-def test_files_that_take_turns_give_the_same_quality(tiny, monkeypatch):
-    together = compare(tiny.F16, tiny.Q8_0, tiny.Q4_0, only=QUALITY)
+def test_files_that_take_turns_give_the_same_quality_from_one_load_each(tiny, monkeypatch):
+    files, options = (tiny.F16, tiny.Q8_0, tiny.Q4_0), {"tokens": 1500, "threads": 1, "fresh": True}
+    monkeypatch.setattr(measuring, "BLOCK_BATCHES", 1)
+    together = compare(*files, only=QUALITY, **options)
     available = together.models[0].memory.needed_bytes * 3 // 2
     monkeypatch.setattr("ggufprobe.host.facts.available_bytes", lambda: available)
-    monkeypatch.setattr(measuring, "TURN_BLOCK_BYTES", 2 * 2**20)
     workers = []
-    in_turns = compare(tiny.F16, tiny.Q8_0, tiny.Q4_0, progress=lambda _: workers.append(psutil.Process().children()))
-    assert max(map(len, workers)) == 1
+
+    def watch(event):
+        if event.text != "Sizing":
+            workers.append(frozenset(psutil.Process().children()))
+
+    in_turns = compare(*files, only=QUALITY, progress=watch, **options)
     assert any("took turns" in note for note in in_turns.notes)
     assert [entry.quality for entry in in_turns.models] == [entry.quality for entry in together.models]
-    assert all(row.tokens_per_s for entry in in_turns.models for row in entry.speed)
+    assert len(set(workers) - {frozenset()}) == 3
+
+
+def test_files_that_take_turns_take_enough_for_an_interval(tiny, monkeypatch):
+    available = ggufprobe.fit(tiny.F16).models[0].memory.needed_bytes * 3 // 2
+    monkeypatch.setattr("ggufprobe.host.facts.available_bytes", lambda: available)
+    record = compare(tiny.F16, tiny.Q8_0, only="speed", context=64, threads=1)
+    assert [row.repetitions for row in record.models[1].speed] == [4, 4]
 
 
 def test_logits_stay_under_a_gibibyte_with_a_huge_vocabulary(tmp_path):
@@ -105,9 +118,9 @@ def test_logits_stay_under_a_gibibyte_with_a_huge_vocabulary(tmp_path):
     def sample(event):
         held.setdefault(event.text[:2], []).append(sum(each.memory_info().rss for each in psutil.Process().children()))
 
-    record = compare(*files, only="kld", tokens=1500, progress=sample)
-    assert record.models[1].quality.kld.tokens == 12 * 127  # 1.6 GB of logits from each file
-    assert max(held["KL"]) - min(held["KL"]) + measuring.BLOCK_BYTES < 2**30
+    record = compare(*files, only="kld", tokens=1000, progress=sample)
+    assert record.models[1].quality.kld.tokens == 8 * 127  # 1.1 GB of logits from each file
+    assert max(held["KL"]) - min(held["KL"]) < 2**29
 
 
 def test_a_small_budget_shrinks_what_is_built_in_and_keeps_what_was_named(tiny):
@@ -165,7 +178,7 @@ def test_a_folder_takes_its_most_precise_file_and_a_quantized_reference_is_named
 
 
 def test_a_cache_format_on_trial(tiny):
-    reference, q8, q4 = compare(tiny.F16, cache_formats="q8_0,q4_0", only="kld").models
+    reference, q8, q4 = compare(tiny.F16, cache_formats="q8_0,q4_0", only="kld", context=256).models
     assert reference.memory.cache_bytes > q8.memory.cache_bytes > q4.memory.cache_bytes
     assert 0 < q8.quality.kld.mean.value < q4.quality.kld.mean.value
 
@@ -182,25 +195,99 @@ def test_other_models_get_what_can_be_compared(tiny, tmp_path):
         compare(tiny.F16, foreign, only="kld")
 
 
-def test_the_users_examples_decide(tiny, tmp_path, cli):
-    prompts = [f"Question {number}" for number in range(70)]
-    asked = [{"prompt": prompt} for prompt in prompts]
-    record = compare(tiny.F16, tiny.copy, tiny.Q4_0, examples=asked, only="answers", max_tokens=6)
-    reference, copy, q4 = (entry.quality.answers for entry in record.models)
-    assert (copy.scored_against, copy.right, copy.lost) == ("reference", 70, 0)
-    assert q4.lost > 10
-    assert [entry.verdict.outcome for entry in record.models[1:]] == ["pass", "undecided"]
+def test_prompts_alone_are_judged_by_kl_on_the_references_replies(tiny):
+    prompts = [f"Question {number}" for number in range(20)]
+    record = compare(tiny.F16, tiny.copy, tiny.Q8_0, tiny.Q4_0, examples=prompts, only="answers", max_tokens=12)
+    _, copy, q8, q4 = (entry.quality for entry in record.models)
+    assert (copy.answers.scored_against, copy.answers.right, copy.reply_kld.max) == ("reference", 20, 0)
+    assert q4.answers.lost > 10
+    assert 0 < q8.reply_kld.mean.high < 0.05 < q4.reply_kld.mean.low
+    assert [entry.verdict.outcome for entry in record.models[1:]] == ["pass", "pass", "fail"]
+    assert "on the replies" in record.recommendation.reason
 
+
+def test_kl_on_a_reply_equals_the_textbook_sum(tiny):
+    record = compare(tiny.F16, tiny.Q4_0, examples=["Why?"], only="answers", max_tokens=1)
+    prompt, logs = record.models[0].quality.answers.first_prompt, []
+    for path in tiny.F16, tiny.Q4_0:
+        with ggufprobe.load(path) as model:
+            logs.append(log_softmax(np.float64(model.logits(model.tokenize(prompt, special=True))[-1])))
+    expected = np.exp(logs[0]) @ (logs[0] - logs[1])
+    assert record.models[1].quality.reply_kld.mean.value == pytest.approx(expected, rel=0.1)
+    assert record.models[1].verdict.outcome == "undecided"
+
+
+def test_the_users_expected_answers_decide(tiny, tmp_path, cli):
+    prompts = [f"Question {number}" for number in range(40)]
+    reference = compare(tiny.F16, tiny.copy, examples=prompts, only="answers", max_tokens=6).models[0].quality.answers
     known = [{"prompt": each.prompt, "expected": each.text} for each in reference.details if each.text]
-    scored = compare(tiny.F16, tiny.Q4_0, examples=known, only="answers", max_tokens=6, match=str.__eq__)
+    scored = compare(tiny.F16, tiny.Q4_0, examples=known, only="answers", max_tokens=6, match="exact")
     assert scored.models[1].verdict.outcome == "fail"
     assert scored.recommendation.reason.startswith("Keep F16")
 
-    (tmp_path / "mine.json").write_text(json.dumps(known))
-    command = ["compare", tiny.F16, tiny.Q4_0, "--examples", tmp_path / "mine.json", "--match", "exact", "--check"]
-    command += ["--only", "answers", "--max-tokens", 6]
-    assert "- lost: " in cli(*command, status=1).stdout
-    assert cli(*command, "--max-lost", 70).stdout.startswith("Run Q4_0")
+    (tmp_path / "mine.json").write_text(
+        json.dumps([{"Text": each["prompt"], "Says": each["expected"]} for each in known])
+    )
+    (tmp_path / "system.txt").write_text("Be brief.")
+    command = ["compare", tiny.F16, tiny.Q4_0, "--examples", tmp_path / "mine.json", "--only", "answers"]
+    command += ["--columns", "prompt=Text,expected=Says", "--max-tokens", 6, "--system", tmp_path / "system.txt"]
+    shown = " ".join(cli(*command, "--check", status=1).stdout.split())
+    assert '"Text" as prompt' in shown
+    assert 'as the model gets it: "<s>system: Be brief.' in shown
+
+
+def test_an_example_longer_than_the_context_is_refused_before_the_run(tiny):
+    events = []
+    with pytest.raises(InputError, match=r"Example 2 is too long.*raise -c"):
+        compare(tiny.F16, tiny.Q8_0, examples=["Short?", "Long " * 100], context=256, progress=events.append)
+    assert not [event for event in events if event.text.startswith("Loading")]
+
+
+def test_the_most_precise_file_is_the_reference_unless_another_is_named(tiny):
+    options = {"only": "kld", "tokens": 300}
+    record = compare(tiny.Q4_0, tiny.Q8_0, tiny.F16, **options)
+    assert [entry.file.label for entry in record.models] == ["F16", "Q4_0", "Q8_0"]
+    assert "The reference is tiny-F16.gguf" in ggufprobe.to_text(record)
+    named = compare(tiny.F16, tiny.Q4_0, tiny.Q8_0, reference=tiny.Q8_0, **options)
+    assert [entry.file.label for entry in named.models] == ["Q8_0", "F16", "Q4_0"]
+
+
+def test_only_an_undecided_file_gets_more_tokens_and_quick_stops_sooner(tiny):
+    files = tiny.F16, tiny.Q8_0, tiny.Q4_0
+    usual = compare(*files, only="kld", max_kld=100).models[2].quality.kld
+    _, q8, q4 = compare(*files, only="kld", max_kld=usual.mean.value * 1.07).models
+    assert q8.quality.kld.tokens == usual.tokens < q4.quality.kld.tokens
+    assert q4.quality.kld.looks > 1 and q4.verdict.outcome == "pass"
+    assert q4.quality.kld.window_means[:24] == usual.window_means
+
+    quick = compare(*files, quick=True)
+    assert quick.recommendation.name == "tiny-Q8_0.gguf"
+    for entry in quick.models[1:]:
+        assert (entry.quality.kld.tokens, entry.speed, entry.quality.answers) == (8 * 127, [], None)
+
+
+def test_what_decides_shrinks_last(tiny, monkeypatch):
+    monkeypatch.setattr("ggufprobe.running.pool.Pool.rates", lambda *_: Rates(0.03, 0.2))  # a large model on a laptop
+    monkeypatch.setattr("ggufprobe.running.pace.Pace.slowness", 1)
+    record = compare(tiny.F16, tiny.Q8_0, time=330, only=QUALITY)
+    quality = record.models[1].quality
+    assert quality.kld.tokens == 24 * 127
+    assert quality.answers.total < 60
+
+
+def test_ctrl_c_keeps_the_windows_that_were_scored(tiny):
+    steps = []
+
+    def interrupt(event):
+        if event.text == "KL divergence: tiny-Q8_0.gguf":
+            steps.append(len(list(cache_folder().glob("results/*"))))
+            if steps[-1] > steps[0]:
+                raise KeyboardInterrupt
+
+    with pytest.raises(ggufprobe.Interrupted) as caught:
+        compare(tiny.F16, tiny.Q8_0, only="kld", progress=interrupt)
+    record = caught.value.record
+    assert (record.status, record.models[1].quality.kld.tokens) == ("partial", 8 * 127)
 
 
 def test_a_reference_too_large_for_memory_serves_for_quality_untimed(tmp_path, monkeypatch):
@@ -219,6 +306,8 @@ def test_a_reference_too_large_for_memory_serves_for_quality_untimed(tmp_path, m
         ({"only": "speed", "tokens": 100}, "--tokens needs kld"),
         ({"tokens": 10**6}, "too short.*longer --text"),
         ({"max_lost": 1}, "Add --examples"),
+        ({"margin": 5}, "--margin bounds"),
+        ({"columns": "prompt=a"}, "Add --examples"),
         ({"formats": "Q4_K_X"}, "Q4_K_X"),
         ({"time": float("nan")}, "--time must be"),
         ({"memory": "16"}, "no unit"),
@@ -233,7 +322,7 @@ def test_bad_options(tiny, tmp_path, options, message):
 
 
 def test_bad_files_are_refused_before_any_model_loads(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(sequence.Comparing, "run", lambda *_, **__: pytest.fail("the run began"))
+    monkeypatch.setattr("ggufprobe.jobs.compare.command.run_comparison", lambda *_, **__: pytest.fail("the run began"))
     (tmp_path / "cut.gguf").write_bytes(tiny.Q8_0.read_bytes()[:-100])
     for models, options, message in [
         ([tiny.F16], {}, "nothing to compare"),

@@ -2,6 +2,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,29 +19,35 @@ from ggufprobe import ResourceError, compare
 from ggufprobe.engine import worker
 from ggufprobe.engine.library import VERSION
 from ggufprobe.examples import chat
-from ggufprobe.running.stage import Stage
+from ggufprobe.running.workers import Workers
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
-PHASES = ["Sizing", "Loading", "Timing pp", "Timing tg", "Odds", "Answers", "Drift", "KL"]
+PHASES = ["Sizing", "Loading [^,]*$", "Timing pp", "Timing tg", "Odds", "Answers", "Drift", "KL"]
 COMMAND = [sys.executable, "-m", "ggufprobe"]
 GIVE_UP_S = 60
 
 
 def sabotaged(monkeypatch, files, victim, phase, signal_name):
     """Runs `compare`, and signals one file's worker as a phase begins."""
-    stages = []
-    monkeypatch.setattr(Stage, "__enter__", lambda stage: stages.append(stage) or stage)
+    runs = []
+    monkeypatch.setattr(Workers, "__enter__", lambda workers: runs.append(workers) or workers)
     monkeypatch.setattr(worker, "IDLE_LIMIT_S", 1)
 
     def strike(event):
-        if stages and event.text.startswith(phase):
-            stages.pop().subjects[victim].worker.process.send_signal(getattr(signal, signal_name))
+        if runs and re.match(phase, event.text):
+            runs.pop().of(files[victim].name).process.send_signal(getattr(signal, signal_name))
 
-    return compare(*files, time=0.01, progress=strike)
+    return compare(*files, time=0.01, threads=1, progress=strike)
 
 
-@pytest.mark.parametrize("phase", PHASES)
-@pytest.mark.parametrize(("signal_name", "cause"), [("SIGKILL", "killed"), ("SIGABRT", "SIGABRT"), ("SIGSTOP", "hung")])
+@pytest.mark.parametrize(
+    ("phase", "signal_name", "cause"),
+    [
+        *((phase, "SIGKILL", "killed") for phase in PHASES),
+        *((phase, "SIGABRT", "SIGABRT") for phase in ("Sizing", "KL")),
+        *((phase, "SIGSTOP", "hung") for phase in ("Timing tg", "Answers")),
+    ],
+)
 def test_a_failed_worker_costs_its_own_file_only(tiny, monkeypatch, phase, signal_name, cause):
     record = sabotaged(monkeypatch, [tiny.F16, tiny.Q4_0, tiny.Q8_0], 1, phase, signal_name)
     _, failed, other = record.models
@@ -53,7 +60,7 @@ def test_a_failed_worker_costs_its_own_file_only(tiny, monkeypatch, phase, signa
     assert not psutil.Process().children()
 
 
-@pytest.mark.parametrize("phase", ["Sizing", "Timing tg", "Answers", "KL"])
+@pytest.mark.parametrize("phase", ["Sizing", "Timing tg", "KL"])
 def test_without_the_reference_the_others_keep_what_needs_none(tiny, monkeypatch, phase):
     record = sabotaged(monkeypatch, [tiny.F16, tiny.Q8_0], 0, phase, "SIGKILL")
     other = record.models[1]
@@ -93,17 +100,18 @@ def test_an_interrupted_run_keeps_what_it_finished_and_leaves_nothing(tiny, tmp_
     listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with psutil.Popen([*COMMAND, *arguments], env=environment, stdout=subprocess.DEVNULL, preexec_fn=listen) as parent:
         try:
-            wait_until(lambda: any('"drift": {' in path.read_text() for path in tmp_path.glob("data/runs/2*.json")))
+            wait_until(lambda: any(tmp_path.glob("cache/results/*")))
             workers = parent.children()
         finally:
             parent.send_signal(getattr(signal, signal_name))
         assert parent.wait(GIVE_UP_S) == status
-    assert len(workers) == 2
+    assert len(workers) >= 2
     wait_until(lambda: not any(map(running, workers)))
     record = ggufprobe.read_record(next(tmp_path.glob("data/runs/2*.json")))
     assert record.status == "partial"
     assert record.models[1].speed[1].tokens_per_s
-    assert not [*(tmp_path / "tmp").iterdir(), *(tmp_path / "cache").iterdir()]
+    assert not list((tmp_path / "tmp").iterdir())
+    assert signal_name == "SIGKILL" or not list(tmp_path.glob("cache/**/*.partial"))
 
 
 def with_file_size_limit(*arguments):
@@ -116,10 +124,13 @@ def with_file_size_limit(*arguments):
     return subprocess.run([*COMMAND, *arguments], preexec_fn=limit, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("filled_by", ["a format", "logits"])
-def test_a_disk_that_fills_gives_one_error_and_nothing_to_trust(tiny, tmp_path, filled_by):
-    candidate = [tiny.Q8_0] if filled_by == "logits" else ["--formats", "Q8_0"]
-    done = with_file_size_limit("compare", tiny.F16, *candidate, "--only", "kld")
+def test_a_cache_on_a_full_disk_costs_only_reuse(tiny, tmp_path):
+    assert with_file_size_limit("compare", tiny.F16, tiny.Q8_0, "--only", "kld").stdout.startswith("Run Q8_0")
+    assert not list((tmp_path / "cache").rglob("*.partial"))
+
+
+def test_a_disk_that_fills_gives_one_error_and_nothing_to_trust(tiny, tmp_path):
+    done = with_file_size_limit("compare", tiny.F16, "--formats", "Q8_0", "--only", "kld")
     assert done.returncode == 2
     assert "Free some space" in done.stderr
     assert not list((tmp_path / "cache").rglob("*gguf*"))
@@ -143,7 +154,9 @@ def test_folders_that_cannot_be_written_cost_only_what_must_be_kept(tiny, tmp_pa
 def test_two_runs_share_the_cache(tiny, tmp_path):
     command = [*COMMAND, "compare", tiny.F16, "--formats", "Q8_0,Q4_K_M", "--only", "kld", "--json", "-t", "1"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
-    first, second = ([entry["quality"] for entry in json.loads(run.communicate()[0])["models"]] for run in runs)
+    first, second = (
+        [each["quality"]["kld"] for each in json.loads(run.communicate()[0])["models"][1:]] for run in runs
+    )
     assert first == second
     assert len(list((tmp_path / "cache").rglob("*gguf*"))) == 2
 

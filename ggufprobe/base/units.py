@@ -1,5 +1,7 @@
 """Figures as people read them. An unknown figure is a dash, never 0."""
 
+import math
+
 UNKNOWN = "-"
 
 
@@ -46,3 +48,9 @@ def duration(seconds: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ruled_out(examples: int, loss: float) -> str:
+    """What a bound on the share of answers lost says."""
+    rule = "rules" if examples == 1 else "rule"
+    return f"{counted(examples, 'example')} {rule} out a loss above {counted(max(0, math.ceil(100 * loss)), 'point')}"

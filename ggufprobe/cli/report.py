@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ggufprobe.cli.compare import limit_options
 from ggufprobe.cli.output import output_options, run
 from ggufprobe.cli.overwriting import RecordName
 
@@ -24,14 +25,15 @@ from ggufprobe.cli.overwriting import RecordName
     metavar="PERCENT",
     help="Exit 1 if a later record is slower than the first by more than this, beyond noise, or lacks a test.",
 )
+@limit_options
 @click.option("--details", is_flag=True, help="Show all that the record's own command shows with --details.")
 @click.option("--schema", is_flag=True, help="Print the record's JSON Schema, and exit.")
 @output_options
-def command(records: tuple[str, ...], schema: bool, **options: Any) -> None:
-    """Show saved results again, or several machines side by side.
+def command(records: tuple[str, ...], schema: bool, check: bool, **options: Any) -> None:
+    """Show saved results again, judge them by other limits, or set machines side by side.
 
     RECORD is a .json file from any command, llama-bench's JSON or JSONL, a folder of such files, or the name of a
-    saved run. With no RECORD, lists the recent runs.
+    saved run. With no RECORD, lists the recent runs. Runs of `compare` against one reference make one table.
 
     \b
     Examples:
@@ -46,4 +48,4 @@ def command(records: tuple[str, ...], schema: bool, **options: Any) -> None:
         return
     from ggufprobe.jobs.report import report
 
-    run(report, *records, may_be_partial=True, check=options["fail_slower"] is not None, **options)
+    run(report, *records, may_be_partial=True, check=check or options["fail_slower"] is not None, **options)

@@ -27,6 +27,7 @@ IsEnough = Callable[[int, list[int]], bool]  # of a prompt's index and its text 
 class Text(NamedTuple):
     tokens: list[int]
     finished: bool  # before the limit
+    last_token: int  # the end-of-text token, where the model chose one; `tokens` leaves that out
 
 
 class Passage(NamedTuple):
@@ -77,15 +78,6 @@ def best_tokens(logits: Logits) -> NDArray[np.intp]:
     return best
 
 
-def check_logits(model: Model) -> bool:
-    model.clear()
-    for logits in model.evaluate([model.bos or 0], 0, 0, True):
-        best_tokens(logits)
-    model.clear()
-    model.rest()
-    return True
-
-
 def read_passages(model: Model, passages: Sequence[Passage]) -> Iterator[Logits]:
     """The logits of the scored positions, in order, a block of rows at a time."""
     shared = min(shared_length(*(each.tokens for each in passages)), *(each.first_scored for each in passages))
@@ -129,14 +121,15 @@ def _most_sequences(model: Model) -> int:
 
 
 def greedy_steps(
-    model: Model, prompts: Sequence[Sequence[int]], max_tokens: int, is_enough: IsEnough | None = None
+    model: Model, prompts: Sequence[Sequence[int]], max_tokens: int | Sequence[int], is_enough: IsEnough | None = None
 ) -> Iterator[tuple[int, Logits, Text]]:
     """For each token chosen: the prompt's index, the logits, and its text so far.
 
     A finished sequence's place goes to the next prompt at once, so that one long answer holds up no other.
     """
     shared = min(shared_length(*prompts), min(map(len, prompts)) - 1)
-    needs = [len(prompt) - shared + max_tokens for prompt in prompts]
+    limits = [max_tokens] * len(prompts) if isinstance(max_tokens, int) else max_tokens
+    needs = [len(prompt) - shared + limit for prompt, limit in zip(prompts, limits, strict=True)]
     most = min(len(prompts), _most_sequences(model))
     free_cells = max(max(needs), min(sum(sorted(needs)[-most:]), (model.settings.context or 0) - shared))
     with shaped(model, shared + free_cells, most + 1, most):
@@ -158,8 +151,8 @@ def greedy_steps(
                     if not finished:
                         text.append(token)
                         finished = is_enough is not None and is_enough(index, text)
-                    yield index, logits, Text(text, finished)
-                    if finished or len(text) == max_tokens:
+                    yield index, logits, Text(text, finished, token)
+                    if finished or len(text) == limits[index]:
                         ended.append(slot)
             for slot in ended:
                 model.forget(slot)
@@ -168,12 +161,7 @@ def greedy_steps(
 
 
 def generate(
-    model: Model,
-    prompts: Sequence[Sequence[int]],
-    max_tokens: int,
-    is_enough: IsEnough | None = None,
-    one_line: bool = False,
+    model: Model, prompts: Sequence[Sequence[int]], max_tokens: int | Sequence[int], is_enough: IsEnough | None = None
 ) -> list[Text]:
-    is_enough = (lambda _, text: "\n" in model.text(text).lstrip()) if one_line else is_enough
     texts = {index: text for index, _, text in greedy_steps(model, prompts, max_tokens, is_enough)}
     return [texts[index] for index in range(len(prompts))]

@@ -24,6 +24,7 @@ LEAST_MASS = 1e-7  # float32 cannot tell less from nothing
 
 Floats = NDArray[np.float32]
 Tokens = NDArray[np.int32]
+Reader = Callable[[Model, Sequence[Passage]], Iterator[Logits]]  # gives the logits of the scored positions
 Rows = TypeVar("Rows", "OddsSample", "Scores")
 
 
@@ -55,15 +56,17 @@ class Scores(NamedTuple):
         return Scores(self.kld[start:end], self.top[start:end], self.surprise[start:end])
 
 
-def sample_odds(model: Model, passages: Sequence[Passage]) -> list[OddsSample]:
+def sample_odds(model: Model, passages: Sequence[Passage], read: Reader = read_passages) -> list[OddsSample]:
     """Runs the reference. Each passage's sample is all that is needed to score other files on it."""
-    return _by_passage(_reduced(model, passages, sample_rows), passages)
+    return _by_passage(_reduced(model, passages, read, sample_rows), passages)
 
 
-def score_against(model: Model, passages: Sequence[Passage], samples: Sequence[OddsSample]) -> list[Scores]:
+def score_against(
+    model: Model, passages: Sequence[Passage], samples: Sequence[OddsSample], read: Reader = read_passages
+) -> list[Scores]:
     """Runs a candidate. Given the same passages together, a copy of the reference scores exactly 0."""
     sample = _joined(samples)
-    found = _joined(list(_reduced(model, passages, partial(_gather_rows, sample, _starts(sample.counts)))))
+    found = _joined(list(_reduced(model, passages, read, partial(_gather_rows, sample, _starts(sample.counts)))))
     return _by_passage([Scores(divergences(sample, found.log_odds), found.top, found.surprise)], passages)
 
 
@@ -139,12 +142,12 @@ def _inverse_draws(size: int) -> Floats:
 
 
 def _reduced(
-    model: Model, passages: Sequence[Passage], reduce: Callable[[Logits, Tokens, int], OddsSample]
+    model: Model, passages: Sequence[Passage], read: Reader, reduce: Callable[[Logits, Tokens, int], OddsSample]
 ) -> Iterator[OddsSample]:
     targets = np.array([token for each in passages for token in each.tokens[each.first_scored + 1 :]], np.int32)
     chunk, done = max(2, CHUNK_BYTES // (4 * model.vocabulary_size)), 0
     with ThreadPoolExecutor(model.settings.threads) as threads:
-        for logits in read_passages(model, passages):
+        for logits in read(model, passages):
             model.rest()  # the engine's idle threads would spin on the cores that numpy is about to use
             spans = [(at, min(at + chunk, len(logits))) for at in range(0, len(logits), chunk)]
             parts = [threads.submit(reduce, logits[a:b], targets[done + a : done + b], done + a) for a, b in spans]

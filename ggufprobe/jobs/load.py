@@ -61,7 +61,7 @@ class LoadedModel:
     def top_k(self, prompt: str | Sequence[int], k: int = 10) -> list[Word]:
         """The likeliest next words, with their odds over the full vocabulary."""
         options.within(k, "k", 1, self.vocabulary_size)
-        return odds.rank_tokens(self._with_tokenizer(), [self._tokens(prompt)], shown=k)[0].words
+        return odds.rank(self._with_tokenizer(), [odds.ToRank(self._tokens(prompt))], shown=k)[0].words
 
     def generate(self, prompt: str | Sequence[int], max_tokens: int = 64) -> str:
         """The greedy continuation of a raw prompt."""

@@ -4,9 +4,12 @@ import os
 from collections.abc import Sequence
 from textwrap import shorten
 
+from msgspec.structs import replace
+
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.progress import Note, Progress, silent
 from ggufprobe.base.units import counted
+from ggufprobe.jobs.rejudging import Limits, adds_files, judge_again, share_a_reference
 from ggufprobe.lineup import llama_bench
 from ggufprobe.lineup.joining import line_up
 from ggufprobe.lineup.matching import numbered
@@ -25,6 +28,11 @@ def report(
     labels: Sequence[str] = (),
     baseline: Given | Sequence[Given] = (),
     fail_slower: float | None = None,
+    max_kld: float | None = None,
+    max_lost: int | None = None,
+    margin: float | None = None,
+    min_speed: float | None = None,
+    memory: int | str | None = None,
     progress: Progress = silent,
 ) -> Record:
     """Returns one record as it was saved, lines several up against the first, or with none lists recent runs.
@@ -33,6 +41,7 @@ def report(
     `labels` names each of `records`. `baseline` holds reruns of one setup, which together take the place of the first.
     With `fail_slower`, `passed` is False if a record is slower by more than that percentage, beyond noise, or
     lacks a test of the baseline.
+    With any of `compare`'s limits, its runs are judged again. Runs of other files against one reference are joined.
     """
     if fail_slower is not None and not 0 <= fail_slower < 100:
         raise InputError(f"--fail-slower takes a percentage from 0 to under 100, not {fail_slower:g}. Try 5.")
@@ -43,11 +52,21 @@ def report(
         raise InputError("Nothing to compare. Give two records or more, or a record and a --baseline.")
     taken = [BASELINE] if baselines else []
     runs = _labelled([run for _, run in opened], [labels] if isinstance(labels, str) else labels or (), taken)
+    limits, whole = Limits(max_kld, max_lost, margin, min_speed, memory), [each for each, _ in opened if each]
+    about_machines = bool(labels or baselines) or fail_slower is not None or len(whole) < len(opened)
+    if limits != Limits():
+        if about_machines or not whole:
+            raise InputError(
+                "Limits such as --max-kld judge runs of `compare`. Name those alone, and no --label or gate."
+            )
+        return judge_again(whole, limits)
     if not opened:
         return _recent(progress)
     if len(opened) == 1 and not baselines and (record := opened[0][0]):
         return record
     lineup, notes = line_up(runs, _distinct(baselines), fail_slower)
+    if not about_machines and share_a_reference(whole) and adds_files(whole):
+        return replace(judge_again(whole, limits), lineup=lineup)
     failed = bool(lineup.missing) or any(standing.gate == "slower" for standing in lineup.standings)
     return Record(command="report", lineup=lineup, notes=notes, passed=None if fail_slower is None else not failed)
 

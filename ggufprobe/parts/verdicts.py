@@ -1,62 +1,87 @@
-"""The rule that turns measurements into a recommendation. It is pure: records in, records out."""
+"""The rule by which a file passes, fails or is undecided. It is pure, and needs only the record."""
 
 from collections.abc import Iterator, Sequence
 
-from ggufprobe.base import units
+from ggufprobe.base import intervals, options, units
+from ggufprobe.base.errors import InputError
 from ggufprobe.base.estimate import Estimate
-from ggufprobe.base.intervals import SIGNIFICANCE
-from ggufprobe.records.names import short_names
-from ggufprobe.records.quality import Answers, Quality
-from ggufprobe.records.record import Budget, Comparison, Entry, Outcome, Recommendation, Verdict
+from ggufprobe.parts.cache_types import cache_types
+from ggufprobe.records.quality import Answers, Kld, Quality
+from ggufprobe.records.record import Basis, Budget, Entry, Outcome, Verdict
 
 DEFAULT_MAX_KLD = 0.05
-USELESS_SHARE = 0.1  # a reference that gets no more than this right has too little to lose
-QUANTIZED_BELOW_BITS = 15.5
+DEFAULT_MARGIN_POINTS = 10.0
 WORST_FIRST: list[Outcome] = ["fail", "undecided", "pass"]
 
 
-def decide(
-    entries: Sequence[Entry], comparisons: Sequence[Comparison], budget: Budget
-) -> tuple[Recommendation, list[Verdict]]:
-    """The smallest file that passes, and each file's verdict. The first entry is the reference."""
-    reference = entries[0]
-    verdicts = [_worst(list(_tests(entry, reference, budget))) for entry in entries]
-    for entry, verdict in zip(entries, verdicts, strict=True):
-        verdict.outdone_by = next((other.name for other in entries if _outdoes(other, entry, comparisons)), None)
-    passing = [entry for entry, verdict in zip(entries, verdicts, strict=True) if verdict.outcome == "pass"]
-    names = short_names([entry.name for entry in entries])
-    if not passing:
-        return Recommendation(None, "No file qualifies: none is shown to meet the budget."), verdicts
-    chosen = min(passing, key=size_of)
-    if chosen is not reference:
-        reason = _case_for(chosen, reference, names, comparisons)
-    elif any(entry.quality and (entry.quality.kld or entry.quality.answers) for entry in entries[1:]):
-        reason = f"Keep {names[chosen.name]}: no smaller file is shown to meet the budget"
-    else:
-        return Recommendation(None, "No file is recommended: no candidate's KL or answers were measured."), verdicts
-    if reference.file and (reference.file.bits_per_weight or 16) < QUANTIZED_BELOW_BITS:
-        reason += f"; losses are relative to {names[reference.name]}, which is itself quantized and has its own"
-    return Recommendation(chosen.name, reason + "."), verdicts
+def budget_for(
+    basis: Basis,
+    max_kld: float | None,
+    max_lost: int | None,
+    margin: float | None,
+    min_speed: float | None,
+    memory: int | str | None,
+) -> Budget:
+    """The limits that were given, checked, and the defaults for the others."""
+    options.within(max_kld, "--max-kld", 0, 1000)
+    options.within(max_lost, "--max-lost", 0, 10**6)
+    options.within(margin, "--margin", 0, 100)
+    options.within(min_speed, "--min-speed", 0, 10**12)
+    by_answers = basis in ("examples", "questions")
+    if max_lost is not None and basis == "text":
+        raise InputError("--max-lost counts answers lost on your own examples. Add --examples FILE, or use --max-kld.")
+    if margin is not None and not by_answers:
+        raise InputError(
+            "--margin bounds the loss of expected answers. Add --examples that have some, or use --max-kld."
+        )
+    passing_kld = DEFAULT_MAX_KLD if max_kld is None else max_kld
+    return Budget(
+        max_kld=max_kld if by_answers else passing_kld,
+        max_lost=0 if max_lost is None and by_answers else max_lost,
+        min_tokens_per_s=min_speed,
+        memory_bytes=options.byte_count(memory, "--memory"),
+        passing_kld=passing_kld,
+        margin_points=(DEFAULT_MARGIN_POINTS if margin is None else margin) if by_answers else None,
+        basis=basis,
+    )
 
 
-def size_of(entry: Entry) -> tuple[int, int]:
-    """The file decides. Between settings of one file, the cache does."""
-    return (entry.file and entry.file.tensor_bytes) or 0, (entry.memory and entry.memory.cache_bytes) or 0
+def verdict_of(entry: Entry, reference: Entry, budget: Budget) -> Verdict:
+    if entry.error:
+        return Verdict("fail", "the engine failed on it")
+    quality = entry.quality or Quality()
+    if quality.saved_reference:
+        return Verdict("undecided", "it is a saved reference, and was not run here")
+    if entry is reference:
+        return _worst([*_on_this_machine(entry, budget), Verdict("pass", "it is the reference")])
+    by_quality = _by_quality(quality, reference.quality or Quality(), budget)
+    return _worst([*_on_this_machine(entry, budget), *_at_depth(entry, reference, budget), by_quality])
 
 
-def says_nothing(reference_right: int | None, total: int) -> bool:
-    return reference_right is not None and reference_right <= USELESS_SHARE * total
+def deciding_kld(quality: Quality, budget: Budget) -> Kld | None:
+    return quality.reply_kld if budget.basis == "replies" else quality.kld
 
 
-def _worst(tests: list[Verdict]) -> Verdict:
+def more_kld_could_decide(entry: Entry, reference: Entry, budget: Budget) -> bool:
+    quality = entry.quality or Quality()
+    if entry.error or quality.different_model or (kld := deciding_kld(quality, budget)) is None:
+        return False
+    if _bounded("", kld.mean, _passing_kld(budget), at_most=True).outcome != "undecided":
+        return False
+    could_change = budget.max_kld is not None or not _lost_too_many(quality.answers, budget)
+    return could_change and _by_quality(quality, reference.quality or Quality(), budget).outcome == "undecided"
+
+
+def decode_speed(entry: Entry) -> Estimate | None:
+    return next((row.tokens_per_s for row in entry.speed if row.phase == "decode"), None)
+
+
+def _worst(tests: Sequence[Verdict]) -> Verdict:
     outcome = min((test.outcome for test in tests), key=WORST_FIRST.index)
     return Verdict(outcome, "; ".join(test.reason for test in tests if test.outcome == outcome))
 
 
-def _tests(entry: Entry, reference: Entry, budget: Budget) -> Iterator[Verdict]:
-    if entry.error:
-        yield Verdict("fail", "the engine failed on it")
-        return
+def _on_this_machine(entry: Entry, budget: Budget) -> Iterator[Verdict]:
     if budget.memory_bytes is not None:
         needed = entry.memory.needed_bytes if entry.memory else None
         outcome: Outcome = "undecided" if needed is None else "pass" if needed <= budget.memory_bytes else "fail"
@@ -64,30 +89,76 @@ def _tests(entry: Entry, reference: Entry, budget: Budget) -> Iterator[Verdict]:
     elif entry.memory and entry.memory.fits is False:
         yield Verdict("fail", "it does not fit in the memory available")
     if budget.min_tokens_per_s is not None:
-        yield _bounded("decode speed", _decode_speed(entry), budget.min_tokens_per_s, at_most=False)
-    if entry is reference:
-        yield Verdict("pass", "it is the reference")
+        yield _bounded("its decode speed", decode_speed(entry), budget.min_tokens_per_s, at_most=False)
+
+
+def _at_depth(entry: Entry, reference: Entry, budget: Budget) -> Iterator[Verdict]:
+    """Another cache type costs more as the context fills, so it is judged at the depth of -c."""
+    if not entry.settings or not reference.settings or cache_types(entry.settings) == cache_types(reference.settings):
+        return
+    trained = reference.file.trained_context if reference.file else None
+    needed = min(filter(None, [entry.settings.context, trained]), default=0)
+    scored = [(at.depth, at.kld.mean) for at in (entry.quality and entry.quality.depths) or [] if at.kld]
+    if deep_enough := [(depth, kld) for depth, kld in scored if depth >= needed]:
+        depth, kld = deep_enough[0]
+        yield _bounded(f"{depth:,} tokens deep, its KL", kld, _passing_kld(budget), at_most=True)
+    elif scored:
+        looked = f"its cache was tested {scored[-1][0]:,} tokens deep, not the {needed:,} of -c"
+        yield Verdict("undecided", f"{looked}; a longer --time, or -d {needed}, would decide it")
     else:
-        yield from _quality_tests(entry.quality or Quality(), reference.quality or Quality(), budget)
+        yield Verdict("undecided", f"its cache was not tested at depth; -d {needed} would decide it")
 
 
-def _quality_tests(quality: Quality, reference: Quality, budget: Budget) -> Iterator[Verdict]:
-    answers = quality.answers
-    if budget.max_lost is not None:
-        yield _task(answers, reference.answers, budget.max_lost)
-    elif answers and _net_loss(answers) > 0 and (answers.p_value or 0) < SIGNIFICANCE:
-        yield Verdict("fail", f"on the built-in questions {_changes(answers)}")
-    if budget.max_kld is not None and quality.different_model and budget.max_lost is None:
-        yield Verdict("undecided", "it is another model, which KL cannot judge: give --examples")
-    elif budget.max_kld is not None:
-        yield _bounded("KL", quality.kld.mean if quality.kld else None, budget.max_kld, at_most=True)
+def _by_quality(quality: Quality, reference: Quality, budget: Budget) -> Verdict:
+    """Either route passes a file, unless its answers or its KL fail it."""
+    answers, by_kld = quality.answers, _by_kld(quality, budget)
+    failures = [by_kld] if by_kld.outcome == "fail" and budget.max_kld is not None else []
+    if answers and _has_lost_answers(answers, budget):
+        failures.append(Verdict("fail", f"{_changes(answers)}, which is too many to be chance"))
+    if failures:
+        return _worst(failures)
+    if budget.basis == "text":
+        return by_kld
+    if budget.basis == "replies":
+        if by_kld.outcome == "pass" and (problem := _lost_too_many(answers, budget)):
+            return Verdict("undecided", f"{by_kld.reason}, but {problem}")
+        return by_kld
+    if problem := _lost_too_many(answers, budget):
+        return Verdict("undecided", problem)
+    assert answers
+    by_examples = _by_examples(answers, reference.answers, budget)
+    if by_examples.outcome == "pass":
+        return by_examples
+    if by_kld.outcome == "pass":
+        return Verdict("pass", f"{by_kld.reason}, and {_changes(answers)}")
+    measured = quality.kld is not None and not quality.different_model
+    return Verdict("undecided", by_examples.reason + (f"; {by_kld.reason}" if measured else ""))
+
+
+def _passing_kld(budget: Budget) -> float:
+    assert budget.passing_kld is not None, "a budget that `budget_for` did not make"
+    return budget.passing_kld
+
+
+def _by_kld(quality: Quality, budget: Budget) -> Verdict:
+    kld, on_replies = deciding_kld(quality, budget), budget.basis == "replies"
+    what = "its KL on the replies" if on_replies else "its KL"
+    verdict = _bounded(what, kld.mean if kld else None, _passing_kld(budget), at_most=True)
+    if quality.different_model and not (budget.basis == "examples" and verdict.outcome == "fail"):
+        return Verdict("undecided", "it is another model, which KL cannot judge; --examples with expected answers can")
+    if kld and verdict.outcome == "undecided":
+        more = "more prompts" if on_replies else "more text (--tokens, --text)"
+        return Verdict("undecided", f"{verdict.reason}, and {more} or a longer --time would decide that")
+    return verdict
 
 
 def _bounded(what: str, estimate: Estimate | None, limit: float, *, at_most: bool) -> Verdict:
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return Verdict("undecided", f"its {what} was not measured" + " with an interval" * (estimate is not None))
+    if estimate is None:
+        return Verdict("undecided", f"{what} was not measured")
+    if estimate.low is None or estimate.high is None:
+        return Verdict("undecided", f"{what} of {units.figure(estimate.value, 2)} rests on one sample")
     low, high = units.figure(estimate.low, 2), units.figure(estimate.high, 2)
-    stated = f"its {what} of {units.figure(estimate.value, 2)} ({low} to {high})"
+    stated = f"{what} of {units.figure(estimate.value, 2)} ({low} to {high})"
     if estimate.high <= limit if at_most else estimate.low >= limit:
         return Verdict("pass", f"{stated} meets the limit of {limit:g}")
     if estimate.excludes(limit):
@@ -95,72 +166,84 @@ def _bounded(what: str, estimate: Estimate | None, limit: float, *, at_most: boo
     return Verdict("undecided", f"{stated} may be on either side of the limit of {limit:g}")
 
 
-def _task(answers: Answers | None, reference: Answers | None, max_lost: int) -> Verdict:
-    if not answers or not reference or answers.lost is None:
-        return Verdict("undecided", "its answers were not compared with the reference's")
-    if says_nothing(reference.right, reference.total) and says_nothing(answers.right, answers.total):
-        return Verdict("undecided", f"the reference gets only {reference.right} of {reference.total} examples right")
-    if _net_loss(answers) <= max_lost:
-        return Verdict("pass", _changes(answers))
-    if answers.p_value is None:
-        return Verdict("undecided", f"{_changes(answers)}, and with no expected answers only reading them can tell")
-    if answers.p_value < SIGNIFICANCE:
-        return Verdict("fail", _changes(answers))
-    return Verdict("undecided", f"{_changes(answers)}, too few to be sure of a loss")
+def _has_lost_answers(answers: Answers, budget: Budget) -> bool:
+    """Unclear replies play no part in a failure."""
+    if answers.p_value is None or answers.net_loss is None:
+        return False
+    return answers.net_loss > (budget.max_lost or 0) and answers.p_value < intervals.SIGNIFICANCE
 
 
-def _net_loss(answers: Answers) -> int:
-    return (answers.lost or 0) - (answers.gained or 0)
+def _lost_too_many(answers: Answers | None, budget: Budget) -> str | None:
+    """Why the net loss is not shown to be within `--max-lost`, and what would decide it."""
+    if budget.max_lost is None:
+        return None
+    if not answers or answers.net_loss is None:
+        return "its answers were not compared with the reference's"
+    if answers.unasked:
+        return f"{units.counted(answers.unasked, 'example')} were not asked, so run it again"
+    if answers.net_loss > budget.max_lost and answers.scored_against == "reference":
+        return f"{_changes(answers)}, where --max-lost allows {budget.max_lost}; only reading them can tell"
+    if answers.net_loss > budget.max_lost:
+        more = answers.more_examples_needed
+        advice = f"about {_rounded(more)} more examples would show a real one" if more else "more examples would tell"
+        return (
+            f"{_changes(answers)}, too few to be sure of a loss; {advice}, "
+            f"and --max-lost {answers.net_loss + answers.possibly_lost} would allow it"
+        )
+    if answers.net_loss + answers.possibly_lost > budget.max_lost:
+        remedy = "a higher --max-tokens" if answers.cut_off > answers.loops else "a stricter --match"
+        return (
+            f"{_changes(answers)}, but unclear replies may hide {answers.possibly_lost} more lost; "
+            f"asking for the answer alone, or {remedy}, would decide it"
+        )
+    return None
+
+
+def _by_examples(answers: Answers, reference: Answers | None, budget: Budget) -> Verdict:
+    assert budget.margin_points is not None and answers.lost is not None and answers.gained is not None
+    if not reference or not beats_commonest(reference):
+        return Verdict("undecided", _weak_reference(reference))
+    lost, margin = answers.lost + answers.possibly_lost, budget.margin_points / 100
+    bound = intervals.most_net_loss(lost, answers.gained, answers.total)
+    if bound <= margin:
+        return Verdict("pass", f"{_changes(answers)}, and {units.ruled_out(answers.total, bound)}")
+    needed = intervals.examples_to_rule_out(margin, lost, answers.gained, answers.total)
+    advice = f"about {_rounded(needed)} in all would" if needed else "no number of such examples would"
+    return Verdict(
+        "undecided",
+        f"{_changes(answers)}, but {units.ruled_out(answers.total, bound)} only; "
+        f"{advice} rule out the --margin of {budget.margin_points:g}",
+    )
+
+
+def beats_commonest(answers: Answers) -> bool:
+    """Whether a file is clearly better than always giving the commonest answer."""
+    if answers.right is None or answers.commonest_count is None:
+        return False
+    return intervals.least_share(answers.right, answers.total) > answers.commonest_count / answers.total
+
+
+def _weak_reference(reference: Answers | None) -> str:
+    if not reference or reference.commonest_count is None:
+        return "the reference's answers were not set against the commonest answer"
+    if reference.tools_unseen:
+        remedy = "its chat template never showed it the tools"
+    elif 2 * (reference.cut_off - reference.loops) >= reference.total:
+        remedy = f"{reference.cut_off} of its replies were cut off, so raise --max-tokens"
+    else:
+        remedy = "more examples, or ones that it can answer, would decide it"
+    return (
+        f"the reference gets {reference.right} of {reference.total} right, which is not clearly better than the "
+        f"{reference.commonest_count} for always giving the commonest answer; {remedy}"
+    )
 
 
 def _changes(answers: Answers) -> str:
     if answers.scored_against == "reference":
-        return f"{answers.lost} of {answers.total} answers differ from the reference's"
-    return f"it lost {answers.lost} of {answers.total} answers and gained {answers.gained}"
+        return f"{answers.lost} of {answers.total} replies differ from the reference's"
+    kind = "built-in answers" if answers.source == "built-in" else "answers"
+    return f"it lost {answers.lost} of {answers.total} {kind} and gained {answers.gained}"
 
 
-def _decode_speed(entry: Entry) -> Estimate | None:
-    return next((row.tokens_per_s for row in entry.speed if row.phase == "decode"), None)
-
-
-def decode_ratio(entry: Entry, baseline: Entry, comparisons: Sequence[Comparison]) -> tuple[float, bool] | None:
-    """The paired ratio, and whether it can be told from 1."""
-    for each in comparisons:
-        if each.ratio and each.measure.startswith("tg") and {each.name, each.baseline} == {entry.name, baseline.name}:
-            return each.ratio.value ** (1 if each.name == entry.name else -1), bool(each.distinguishable)
-    return None
-
-
-def _outdoes(other: Entry, entry: Entry, comparisons: Sequence[Comparison]) -> bool:
-    """Smaller, measurably faster, and no worse by any test that was made."""
-    ratio = decode_ratio(other, entry, comparisons)
-    if size_of(other) >= size_of(entry) or not ratio or not ratio[1] or ratio[0] < 1:
-        return False
-    losses = [(_losses(other).get(test), loss) for test, loss in _losses(entry).items()]
-    return bool(losses) and all(others is not None and others <= loss for others, loss in losses)
-
-
-def _losses(entry: Entry) -> dict[str, float]:
-    quality, losses = entry.quality or Quality(), {}
-    if quality.kld and not quality.different_model:
-        losses["kld"] = quality.kld.mean.value
-    if quality.answers and quality.answers.lost is not None:
-        losses["answers"] = _net_loss(quality.answers)
-    return losses
-
-
-def _case_for(chosen: Entry, reference: Entry, names: dict[str, str], comparisons: Sequence[Comparison]) -> str:
-    gains, costs = [], []
-    needed, before = (entry.memory and entry.memory.needed_bytes for entry in (chosen, reference))
-    if needed and before:
-        gains.append(f"{needed / before:.0%} of the memory of {names[reference.name]}")
-    if ratio := decode_ratio(chosen, reference, comparisons):
-        gains.append(f"{ratio[0]:.2f}x its decode speed" if ratio[1] else "no measurable change in decode speed")
-    quality = chosen.quality or Quality()
-    if quality.kld and not quality.different_model:
-        costs.append(f"a KL of {units.figure(quality.kld.mean.value, 2)}")
-    if (answers := quality.answers) and answers.lost is not None:
-        net = _net_loss(answers)
-        cost = f"a net loss of {net} in {answers.total} answers" if net > 0 else "no net loss of answers"
-        costs.append(cost + f" ({answers.lost} lost, {answers.gained} gained)" * bool(answers.gained))
-    return f"Run {names[chosen.name]}: {' and '.join(gains)}, with {' and '.join(costs)}"
+def _rounded(count: int) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"

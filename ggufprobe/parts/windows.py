@@ -1,18 +1,19 @@
 """Which positions of a text are scored for KL divergence."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ggufprobe.base.errors import InputError
-from ggufprobe.engine.model import Model
+from ggufprobe.base.ordering import spread_order
+from ggufprobe.engine.batching import Passage
 
 DEFAULT_TOKENS = 3000
 FEWEST_WINDOWS = 2  # an interval needs two
 
 
-class Protocol(NamedTuple):
+class Windowing(NamedTuple):
+    """A value of `--protocol`."""
+
     name: str
     stride: int
     width: int  # a window's last token is only a target
@@ -30,35 +31,22 @@ class Protocol(NamedTuple):
         return max(0, (text_tokens - self.width) // self.stride + 1)
 
 
-PROTOCOLS = {
+WINDOWINGS = {
     # Position 0 is left out: it has seen only the start token, so every window would repeat it.
-    "windows": Protocol("windows", stride=128, width=129, first_scored=1, spread=True),
-    "llama-perplexity": Protocol("llama-perplexity", stride=512, width=512, first_scored=256, spread=False),
+    "windows": Windowing("windows", stride=128, width=129, first_scored=1, spread=True),
+    "llama-perplexity": Windowing("llama-perplexity", stride=512, width=512, first_scored=256, spread=False),
 }
 
 
-class Tokenized(NamedTuple):
-    tokens: NDArray[np.int32]
-    bos: int | None
-
-
-def tokenize_text(model: Model, text: str) -> Tokenized:
-    return Tokenized(np.array(model.tokenize(text.removesuffix("\n")), np.int32), model.bos)
-
-
-def require_length(text: Tokenized, protocol: Protocol, windows: int) -> None:
-    if protocol.windows_in(len(text.tokens)) < windows:
-        needed = (windows - 1) * protocol.stride + protocol.width
+def require_length(text_tokens: int, windowing: Windowing, windows: int) -> None:
+    if windowing.windows_in(text_tokens) < windows:
+        needed = (windows - 1) * windowing.stride + windowing.width
         remedy = "Give a longer --text" + (", or fewer --tokens" if windows > FEWEST_WINDOWS else "")
-        raise InputError(
-            f"The text is too short: it has {len(text.tokens):,} tokens, and {needed:,} are needed. {remedy}."
-        )
+        raise InputError(f"The text is too short: it has {text_tokens:,} tokens, and {needed:,} are needed. {remedy}.")
 
 
-def cut_windows(text: Tokenized, protocol: Protocol, count: int) -> NDArray[np.int32]:
-    last = protocol.windows_in(len(text.tokens)) - 1 if protocol.spread else count - 1
-    starts = np.linspace(0, last, count).round().astype(int) * protocol.stride
-    windows: NDArray[np.int32] = text.tokens[starts[:, None] + np.arange(protocol.width)]
-    if text.bos is not None:
-        windows[:, 0] = text.bos
-    return windows
+def cut_windows(text: Sequence[int], start: list[int], windowing: Windowing, span: range) -> list[Passage]:
+    """`start` holds the start token, if the model uses one, which takes the place of each window's first."""
+    places = spread_order(windowing.windows_in(len(text)), span) if windowing.spread else span
+    firsts = (place * windowing.stride for place in places)
+    return [Passage([*start, *text[at + len(start) : at + windowing.width]], windowing.first_scored) for at in firsts]

@@ -27,7 +27,8 @@ class Kld(Section):
     protocol: str
     window_tokens: int
     text_tokens: int
-    window_means: list[float] = []
+    window_means: list[float] = []  # in the order of scoring; for replies, one for each
+    looks: int = 1  # how often the interval was consulted, which it allows for
     worst: list[WorstToken] = []
 
 
@@ -59,10 +60,18 @@ class Answer(Section):
     prompt: str
     expected: str | None
     text: str
-    right: bool | None  # with no expected answer: whether it agrees with the reference
+    right: bool | None  # None when unclear. With no expected answer: whether it agrees with the reference.
     cut_off: bool = False
     change: Literal["lost", "gained"] | None = None
     group: str | None = None
+    loops: bool = False
+    possibly_lost: bool = False  # an unclear reply, on either side, may hide a loss here
+
+
+class LabelCounts(Section):
+    expected: int
+    given: int
+    right: int
 
 
 class Answers(Section):
@@ -76,7 +85,24 @@ class Answers(Section):
     source: Literal["built-in", "examples"] = "built-in"
     scored_against: Literal["expected", "reference"] = "expected"
     chat_template: bool = True
+    unclear: int = 0
+    possibly_lost: int = 0
+    loops: int = 0  # of the replies that were cut off
+    unasked: int = 0  # examples that an interrupted run did not reach
+    loss_bound: float | None = None  # one-sided 95%, as a share of the examples, with the possibly lost as lost
+    commonest: str | None = None  # the expected answer that occurs most often
+    commonest_count: int | None = None
+    labels: dict[str, LabelCounts] = {}
+    max_tokens: int | None = None
+    tools_unseen: bool = False
+    first_prompt: str | None = None  # as the model got it
+    columns_used: dict[str, str] = {}  # the user's name -> what it was taken for
+    columns_left: list[str] = []
     details: list[Answer] = []
+
+    @property
+    def net_loss(self) -> int | None:
+        return None if self.lost is None or self.gained is None else self.lost - self.gained
 
 
 class Continuation(Section):
@@ -104,6 +130,15 @@ class Drift(Section):
     details: list[Continuation] = []
 
 
+class AtDepth(Section):
+    """With so many tokens in the context."""
+
+    depth: int
+    kld: Kld | None  # of the tokens just before that depth
+    asked: int  # facts that were planted earlier in the text
+    recalled: int
+
+
 class Quality(Section):
     """The reference's entry holds its own words and answers, and None for each difference."""
 
@@ -112,3 +147,7 @@ class Quality(Section):
     answers: Answers | None = None
     drift: Drift | None = None
     different_model: bool = False
+    reply_kld: Kld | None = None  # on the reference's own replies to the user's examples
+    depths: list[AtDepth] | None = None
+    reused: bool = False  # some of it comes from an earlier run
+    saved_reference: bool = False  # all of it comes from a saved reference, whose weights need not be here

@@ -22,6 +22,8 @@ from ggufprobe.records.tuning import Draft, Trial, Tuning
 SCHEMA = 1
 Outcome = Literal["pass", "fail", "undecided"]
 Placement = Literal["all on the GPU", "experts in RAM", "split", "RAM only"]
+# What a verdict rests on: KL on a text, KL on the reference's replies, the user's expected answers, or built-in ones.
+Basis = Literal["text", "replies", "examples", "questions"]
 
 
 class Verdict(Section):
@@ -73,10 +75,13 @@ class Recommendation(Section):
 class Budget(Section):
     """What a file must meet to be recommended."""
 
-    max_kld: float | None = None
+    max_kld: float | None = None  # a KL above it fails a file
     max_lost: int | None = None
     min_tokens_per_s: float | None = None
     memory_bytes: int | None = None
+    passing_kld: float | None = None  # a KL within it passes a file
+    margin_points: float | None = None
+    basis: Basis | None = None
 
 
 def _now() -> str:
@@ -94,6 +99,7 @@ class Record(Section, kw_only=True):
     comparisons: list[Comparison] = []
     recommendation: Recommendation | None = None
     budget: Budget | None = None
+    material: str | None = None  # a digest of the text, prompts and examples that `compare` gave the files
     passed: bool | None = None  # what `--check` or `--fail-slower` tests
     findings: list[str] = []  # conclusions besides the recommendation
     notes: list[str] = []

@@ -1,68 +1,90 @@
-"""`compare`: what each smaller file gains and loses on this machine, and which to run."""
+"""`compare`'s options, checked and turned into files, entries and a task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
 from ggufprobe.base import options
 from ggufprobe.base.errors import InputError
-from ggufprobe.base.options import Words
+from ggufprobe.base.options import MAX_TOKENS, Numbers, Words
 from ggufprobe.base.progress import Progress, silent
-from ggufprobe.engine.flags import CACHE_TYPES, EngineFlags, combinations
+from ggufprobe.base.result_cache import ResultCache
+from ggufprobe.engine.flags import CACHE_TYPES, DEFAULT_CONTEXT, EngineFlags, combinations
 from ggufprobe.examples.matching import Scorer
 from ggufprobe.examples.reading import Examples
 from ggufprobe.header.tensor_types import recipe_named
-from ggufprobe.host.facts import describe_machine
-from ggufprobe.jobs.compare.entries import by_precision, is_one_folder, paired_with_settings
-from ggufprobe.jobs.compare.measuring import scratch_file
-from ggufprobe.jobs.compare.sequence import Comparing
-from ggufprobe.jobs.compare.task import File, read_task
-from ggufprobe.parts.verdicts import DEFAULT_MAX_KLD, decide
+from ggufprobe.jobs.compare.comparison import Request, run_comparison
+from ggufprobe.jobs.compare.entries import find_files, named_entries
+from ggufprobe.jobs.compare.request import File, read_task
+from ggufprobe.jobs.compare.saved_reference import (
+    SavedReference,
+    check_reference_target,
+    is_saved_reference,
+    read_reference,
+)
+from ggufprobe.parts.task import LEAST_DEPTH, MOST_DEPTHS
+from ggufprobe.parts.verdicts import budget_for
 from ggufprobe.quantize.ladder import make_formats
-from ggufprobe.records.record import Budget, Record
-from ggufprobe.running.pace import Pace
-from ggufprobe.running.recording import Recording
-from ggufprobe.running.stage import Stage
-from ggufprobe.sources.locate import ModelNames
-from ggufprobe.sources.runnable import open_runnable, require_language_model
+from ggufprobe.records.record import Record
+from ggufprobe.sources.locate import Found, ModelName, ModelNames, flattened
+from ggufprobe.sources.runnable import require_language_model
 
 
 def compare(
     *models: ModelNames,
+    reference: ModelName | None = None,
     formats: Words = None,
     imatrix: File | None = None,
     cache_formats: Words = None,
     only: Words = None,
+    quick: bool = False,
     time: float = 600,
     examples: Examples | None = None,
-    match: str | Scorer = "auto",
+    columns: str | Mapping[str, str] | None = None,
+    system: File | None = None,
+    match: str | Scorer | None = None,
     max_tokens: int | None = None,
     reasoning: bool | str | None = None,
     prompts: File | Sequence[str] | None = None,
     text: File | None = None,
     tokens: int | str | None = None,
-    protocol: str = "windows",
+    protocol: str | None = None,
+    depth: Numbers = None,
     max_kld: float | None = None,
     max_lost: int | None = None,
+    margin: float | None = None,
     min_speed: float | None = None,
     memory: int | str | None = None,
+    fresh: bool = False,
+    save_reference: File | None = None,
     force: bool = False,
     progress: Progress = silent,
     **flags: Unpack[EngineFlags],
 ) -> Record:
-    """Measures each model against the first. `match` may be a function of an answer and the expected text."""
+    """Measures each model against the most precise, and recommends one.
+
+    `match` may be a function of an answer and the expected text.
+    """
     options.within(time, "--time", 0.01, 10**7)
-    budget = _budget(max_kld, max_lost, min_speed, memory, has_examples=examples is not None)
-    settings = combinations(flags)
+    depths = sorted(options.numbers(depth, "-d", LEAST_DEPTH, MAX_TOKENS))
+    options.within(len(depths), "The number of depths", 0, MOST_DEPTHS)
+    settings = combinations(flags, default_context=max([DEFAULT_CONTEXT, *depths]))
+    if depths and any(0 < (each.context or 0) < depths[-1] for each in settings):
+        raise InputError(f"-d {depths[-1]} needs a context of that length. Raise -c, or leave it out.")
     if any(each.parallel > 1 for each in settings):
         raise InputError("compare times one sequence. Use `bench --parallel` for several.")
     recipes = list(dict.fromkeys(map(recipe_named, options.words(formats))))
     if imatrix and not recipes:
         raise InputError("--imatrix guides the making of formats. Add --formats, or leave it out.")
     caches = options.choices(cache_formats, "--cache-formats", CACHE_TYPES)
+    names, named_reference, saved = _apart_from_saved(flattened(models), flattened(reference or []))
+    target = None if save_reference is None else Path(save_reference).expanduser()
     task = read_task(
         only=only,
+        quick=quick,
         examples=examples,
+        columns=columns,
+        system=system,
         match=match,
         max_tokens=max_tokens,
         reasoning=reasoning,
@@ -70,45 +92,38 @@ def compare(
         text=text,
         tokens=tokens,
         protocol=protocol,
-        max_kld=max_kld,
+        depths=depths,
         min_speed=min_speed,
+        context=max(each.context or MAX_TOKENS for each in settings),
+        saved=saved,
+        saves_reference=target is not None,
     )
+    if max_kld is not None and "kld" not in task.parts and task.basis != "replies":
+        raise InputError("--max-kld needs kld, which --only or the saved reference leaves out. Add it there.")
+    budget = budget_for(task.basis, max_kld, max_lost, margin, min_speed, memory)
+    if target:
+        if saved or task.parts == {"speed"}:
+            raise InputError("--save-reference needs the reference's GGUF file, and some part besides speed.")
+        check_reference_target(target)
 
-    files = open_runnable(models, progress)
-    for file in files if task.parts != {"speed"} else []:
+    files, notes = find_files(names, named_reference, settings[0], progress, saved=saved is not None, force=force)
+    for file in files if task.parts != {"speed"} or depths else []:
         require_language_model(file)
-    record = Record(command="compare", machine=describe_machine(), budget=budget)
-    if is_one_folder(models):
-        files = by_precision(files, settings[0], record, force=force)
     if recipes:
-        files += make_formats(files[0], recipes, Path(imatrix).expanduser() if imatrix else None, progress)
-    entries = paired_with_settings(files, settings, caches)
-
-    with (
-        Recording(record, progress) as recording,
-        scratch_file() as scratch,
-        Stage(record, entries, Pace(progress), scratch) as stage,
-    ):
-        Comparing(stage, recording, task, time).run(scratch, force=force)
-        record.recommendation, verdicts = decide(record.models, record.comparisons, budget)
-        for entry, verdict in zip(record.models, verdicts, strict=True):
-            entry.verdict = verdict
-        record.passed = all(verdict.outcome == "pass" for verdict in verdicts[1:])
-    return record
+        files = files + make_formats(files[0], recipes, Path(imatrix).expanduser() if imatrix else None, progress)
+    reference_name, entries = named_entries(Found(files, notes), settings, caches, saved, least=1 if target else 2)
+    request = Request(task, budget, entries, reference_name, saved, target, time, force, notes)
+    return run_comparison(request, ResultCache(fresh=fresh), progress)
 
 
-def _budget(
-    max_kld: float | None, max_lost: int | None, min_speed: float | None, memory: int | str | None, has_examples: bool
-) -> Budget:
-    """With examples the user's task decides, and KL gates only if asked. Without them KL decides."""
-    options.within(max_kld, "--max-kld", 0, 1000)
-    options.within(max_lost, "--max-lost", 0, 10**6)
-    options.within(min_speed, "--min-speed", 0, 10**12)
-    if max_lost is not None and not has_examples:
-        raise InputError("--max-lost counts answers lost on your own examples. Add --examples FILE, or use --max-kld.")
-    return Budget(
-        max_kld=DEFAULT_MAX_KLD if max_kld is None and not has_examples else max_kld,
-        max_lost=(max_lost or 0) if has_examples else None,
-        min_tokens_per_s=min_speed,
-        memory_bytes=options.byte_count(memory, "--memory"),
-    )
+def _apart_from_saved(names: list[str], reference: list[str]) -> tuple[list[str], str | None, SavedReference | None]:
+    """The models, the GGUF file that `--reference` names, and the saved reference that may stand for either."""
+    saved = list(dict.fromkeys(name for name in [*reference, *names] if is_saved_reference(name)))
+    if len({*saved, *reference}) > 1:
+        raise InputError(f"There can be only one reference, and {' and '.join({*saved, *reference})} are given.")
+    models = [name for name in names if name not in saved]
+    if saved and not models:
+        raise InputError(f"{saved[0]} is a saved reference. Name the GGUF files to score against it too.")
+    if saved:
+        return models, None, read_reference(Path(saved[0]).expanduser())
+    return models, reference[0] if reference else None, None

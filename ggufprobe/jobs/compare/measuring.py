@@ -1,135 +1,130 @@
-"""Runs `compare`'s quality parts on the staged files. The reference's work is done once, for all candidates."""
+"""Runs parts on the pool's models, batch by batch, with results of earlier runs wherever they still hold."""
 
 import itertools
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
-from typing import IO, cast
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-import numpy as np
+from ggufprobe.base.result_cache import ResultCache, key_of
+from ggufprobe.engine.model import Model
+from ggufprobe.jobs.compare.costs import quality_s
+from ggufprobe.parts.part import Part, Results, Turn
+from ggufprobe.running.plan import PlacedModel
+from ggufprobe.running.pool import Pool
+from ggufprobe.running.reuse import engine_key
 
-from ggufprobe.base import intervals
-from ggufprobe.base.folders import CACHE_REMEDY, cache_folder, writing
-from ggufprobe.examples.chat import Chats
-from ggufprobe.examples.matching import Judge
-from ggufprobe.jobs.compare.task import Task
-from ggufprobe.jobs.compare.workload import Costs, Workload
-from ggufprobe.parts import answers, drift, kld, odds
-from ggufprobe.parts.windows import Tokenized, cut_windows
-from ggufprobe.records.quality import Quality
-from ggufprobe.records.record import Comparison, Entry
-from ggufprobe.running.stage import Stage, Subject
+AnyPart = Part[Any, Any]
 
-BLOCK_BYTES = 512 * 2**20
-TURN_BLOCK_BYTES = 4 * 2**30  # each block costs a load of every file when they take turns
+# How many batches of a bulky part are held at once. Files that take turns are loaded again for each such block.
+BLOCK_BATCHES = 8
+TURN_BLOCK_BATCHES = 64
 
 
-def scratch_file() -> IO[bytes]:
-    """Unlinked, so that nothing is left whatever happens. On disk if possible: /tmp is often memory."""
-    with suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=cache_folder())
-    with writing(cache_folder(), CACHE_REMEDY):
-        return tempfile.TemporaryFile()
+class Measurer:
+    """Holds each entry's results as they grow, so that an interrupted run keeps them."""
 
-
-def quality_of(subject: Subject) -> Quality:
-    quality = subject.entry.quality = subject.entry.quality or Quality()
-    return quality
-
-
-class Measuring:
     def __init__(
-        self, stage: Stage, task: Task, costs: Costs, chats: dict[Subject, Chats], alike: list[Subject]
+        self,
+        pool: Pool,
+        cache: ResultCache,
+        file_keys: dict[str, str],
+        reference: str,
+        saved: Results | None,
+        same_tokens: Collection[str],
+        keep_all: bool,
     ) -> None:
-        """`alike` are the subjects with the reference's token list, the reference first."""
-        self._stage, self._task, self._costs, self._chats, self._alike = stage, task, costs, chats, alike
-        self._reference = stage.subjects[0]
-        self._rankings: list[odds.Ranking] | None = None
-        self._replies: list[answers.Reply] | None = None
-        self._writing: drift.Writing | None = None
+        """Only the entries in `file_keys` are measured. With `keep_all`, the reference's results are not trimmed."""
+        self._pool, self._cache, self._file_keys = pool, cache, file_keys
+        self._reference, self._same_tokens = reference, same_tokens
+        self._trims = saved is None and not keep_all
+        self._engine_key = engine_key(pool.plan.machine)
+        self._results: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        self._results[reference].update({name: list(found) for name, found in (saved or {}).items()})
+        self.reused: set[str] = set()
 
-    def _working_on(self, part: str, subject: Subject, work: Workload) -> AbstractContextManager[None]:
-        label = "KL divergence" if part == "kld" else part.capitalize()
-        return self._stage.pace.work(f"{label}: {subject.entry.name}", self._costs.of(part, subject, work))
+    @property
+    def models(self) -> list[PlacedModel]:
+        return [model for model in self._pool.working if model.name in self._file_keys]
 
-    def odds(self, subject: Subject, work: Workload) -> None:
-        if subject not in self._alike or (subject is not self._reference and not self._rankings):
-            return
-        prompts, watched = self._task.prompts[: work.prompts], [each.top for each in self._rankings or []]
-        with self._working_on("odds", subject, work):
-            rankings = self._stage.call(subject, odds.rank, [prompt.text for prompt in prompts], watched)
-        if rankings:
-            quality_of(subject).odds = odds.compare_odds(prompts, rankings, self._rankings)
-            self._rankings = self._rankings or rankings
+    def results(self, name: str, part: AnyPart) -> Sequence[Any]:
+        return self._results[name][part.name]
 
-    def drift(self, subject: Subject, work: Workload) -> None:
-        if subject not in self._alike or (subject is not self._reference and not self._writing):
-            return
-        prompts = self._task.drift_prompts[: work.texts]
-        with self._working_on("drift", subject, work):
-            writing = self._stage.call(subject, drift.write, prompts, work.text_tokens)
-        if writing:
-            quality_of(subject).drift = drift.compare_drift(prompts, work.text_tokens, writing, self._writing)
-            self._writing = self._writing or writing
+    def missing(self, model: PlacedModel, part: AnyPart) -> int:
+        """How many items of the part are still to be measured on this model."""
+        is_reference = model.name == self._reference
+        excluded = part.reference_only or (part.needs_reference and model.name not in self._same_tokens)
+        return 0 if excluded and not is_reference else max(0, part.count - len(self.results(model.name, part)))
 
-    def answers(self, subject: Subject, work: Workload) -> None:
-        task, chats = self._task, self._chats[subject]
-        with self._working_on("answers", subject, work):
-            prompts = chats.prompts[: work.questions]
-            replies = self._stage.call(subject, answers.reply, prompts, task.max_tokens, not all(chats.raw))
-        if replies:
-            examples, built_in = task.examples[: work.questions], "answers" not in task.fixed
-            scored = quality_of(subject).answers = answers.score(
-                examples, replies, self._replies, cast(Judge, task.scorer), built_in=built_in
-            )
-            scored.chat_template = not all(chats.raw)
-            if subject is self._reference:
-                self._replies = replies
-
-    def kld(self, text: Tokenized, work: Workload, scratch: IO[bytes]) -> None:
-        stage, protocol = self._stage, self._task.protocol
-        windows = cut_windows(text, protocol, work.windows)
-        blocks: dict[Subject, list[kld.Scores]] = {subject: [] for subject in self._alike}
-        size = self._windows_per_block()
-        for start, subject in itertools.product(range(0, len(windows), size), self._alike):
-            if self._reference.failed or all(each.failed for each in self._alike[1:]):
-                return
-            job = kld.Job(windows[start : start + size], protocol, scratch.name, subject is self._reference)
-            with self._working_on("kld", subject, work._replace(windows=len(job.windows))):
-                if (scores := stage.call(subject, kld.score_block, job)) is not None:
-                    blocks[subject].append(scores)
-        scratch.truncate(0)
-        reference = np.concatenate(blocks[self._reference])
-        finished = [subject for subject in self._alike[1:] if not subject.failed]
-        for subject in finished:
-            scores = np.concatenate(blocks[subject])
-            summary = quality_of(subject).kld = kld.summarise(scores, reference, protocol, len(text.tokens))
-            spots = kld.worst_spots(scores, reference, windows, protocol)
-            summary.worst = stage.call(finished[-1], kld.spell_out, spots) or []  # the last one is still loaded
-
-    def _windows_per_block(self) -> int:
-        """Whole steps, so that the batch shapes, and with them the figures, do not depend on the block's size."""
-        protocol, vocabulary = self._task.protocol, self._reference.file.vocabulary or 1
-        limit = BLOCK_BYTES if self._stage.together else TURN_BLOCK_BYTES
-        with suppress(OSError):
-            limit = min(limit, shutil.disk_usage(cache_folder()).free // 2)
-        step = kld.windows_per_step(protocol, vocabulary, self._reference.settings.ubatch)
-        return max(1, limit // (4 * vocabulary * protocol.scored * step)) * step
-
-
-def paired_quality(entry: Entry, baseline: Entry) -> Iterator[Comparison]:
-    """Two files on the same windows and the same questions."""
-    new, old = entry.quality or Quality(), baseline.quality or Quality()
-    if new.kld and old.kld:
-        difference = intervals.mean_of(np.subtract(new.kld.window_means, old.kld.window_means).tolist())
-        yield Comparison(
-            entry.name, baseline.name, "kld", difference=difference, distinguishable=difference.excludes(0)
+    def cost_s(self, parts: Sequence[AnyPart], models: Sequence[PlacedModel]) -> float:
+        """Roughly what `measure` would take."""
+        return sum(
+            self._pool.reload_s(model) + sum(quality_s(self._pool, model, work) for work in works)
+            for model in models
+            if (works := [part.work(count) for part in parts if (count := self.missing(model, part))])
         )
-    if new.answers and old.answers and None not in (new.answers.right, old.answers.right):
-        pairs = zip(new.answers.details, old.answers.details, strict=True)
-        changes = [bool(mine.right) - bool(theirs.right) for mine, theirs in pairs]
-        p_value = intervals.sign_test(changes.count(-1), changes.count(1))
-        share = intervals.mean_of(changes, -1, 1)
-        yield Comparison(entry.name, baseline.name, "answers", None, share, p_value, p_value < intervals.SIGNIFICANCE)
+
+    def recall(self, parts: Sequence[AnyPart]) -> None:
+        """Takes from the cache what it holds of the parts, and loads no model."""
+        for model, part in itertools.product(self.models, parts):
+            for span, items in self._batches(model, part, TURN_BLOCK_BATCHES):
+                if not self._from_cache(model, part, span, self._key(model, part, items)):
+                    break
+
+    def measure(self, parts: Sequence[AnyPart], models: Sequence[PlacedModel]) -> None:
+        """Brings each part up to its count, on one model after another. The reference must come first."""
+        step = BLOCK_BATCHES if self._pool.together else TURN_BLOCK_BATCHES
+        batches = max((-(-part.count // part.batch_size) for part in parts if part.is_bulky), default=1)
+        for end in range(step, batches + step, step):
+            for model in models:
+                ran = [self._measure_part(model, part, end) for part in parts]
+                if any(ran):
+                    self._pool.call(model, Model.release)  # so that only one model at a time holds logits
+            for part in parts:
+                self._trim(part, end)
+
+    def _measure_part(self, model: PlacedModel, part: AnyPart, end: int) -> bool:
+        """Whether the model had to run."""
+        ran = False
+        for span, items in self._batches(model, part, end):
+            if self._from_cache(model, part, span, self._key(model, part, items)):
+                continue
+            cost_s = quality_s(self._pool, model, part.work(len(items)))
+            with self._pool.pace.work(f"{part.title}: {model.name}", cost_s):
+                results = self._pool.call(model, part.measure, items)
+            if results is None:
+                return False
+            ran = True
+            self._results[model.name][part.name][span.start :] = results
+            self._cache.put(self._key(model, part, items), results)  # a load may have changed its settings
+        return ran
+
+    def _batches(self, model: PlacedModel, part: AnyPart, end: int) -> Iterator[tuple[range, list[Any]]]:
+        """Those that are missing, before batch number `end` of a bulky part. A short last batch is done again."""
+        if not self.missing(model, part):
+            return
+        turn = Turn(model.name, model.name == self._reference, self._results[self._reference])
+        count = min(part.count, end * part.batch_size) if part.is_bulky else part.count
+        if part.needs_reference and not turn.is_reference:
+            count = min(count, len(turn.reference[part.name]))
+        done = len(self.results(model.name, part))
+        for start in range(done - done % part.batch_size, count if done < count else 0, part.batch_size):
+            span = range(start, min(start + part.batch_size, count))
+            if items := part.items(turn, span):
+                yield span, items
+
+    def _key(self, model: PlacedModel, part: AnyPart, items: list[Any]) -> str:
+        return key_of(self._engine_key, self._file_keys[model.name], self._pool.settings(model), part.name, items)
+
+    def _from_cache(self, model: PlacedModel, part: AnyPart, span: range, key: str) -> bool:
+        if (results := self._cache.get(key, part.results_type)) is None:
+            return False
+        self._results[model.name][part.name][span.start :] = results
+        self.reused.add(model.name)
+        return True
+
+    def _trim(self, part: AnyPart, end: int) -> None:
+        """A short last batch stays whole until it has been done again."""
+        results = self._results[self._reference][part.name]
+        whole = min(end, min(len(results), part.count) // part.batch_size) * part.batch_size
+        if self._trims and part.is_bulky:
+            results[:whole] = map(part.trimmed, results[:whole])

@@ -1,41 +1,86 @@
-"""`compare`: the answer, one table, then the evidence."""
+"""`compare`: the answer, one table and the reasons, then the evidence that bears on them."""
 
 from collections.abc import Iterator
 
 from ggufprobe.base import units
+from ggufprobe.base.intervals import SIGNIFICANCE
 from ggufprobe.base.units import UNKNOWN
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.quality import Quality
 from ggufprobe.records.record import Entry, Record
 from ggufprobe.records.speed import Speed
-from ggufprobe.render.document import Block, Heading, Items, Paragraph
-from ggufprobe.render.views import cells, quality
+from ggufprobe.render.document import Block, Command, Heading, Items, Paragraph
+from ggufprobe.render.quality import answers, depths, divergence, drift, odds
+from ggufprobe.render.views import cells
 from ggufprobe.render.views.bench import limits_table
 
 OUTCOMES = {"pass": "passes", "fail": "fails", "undecided": "is undecided"}
+ABOUT_KL = (
+    "KL measures how far a file's odds for the next word are from the reference's: 0 is the same. The usual limit of "
+    "0.05 lies between the published figures for Llama 3 8B at Q4_K_M (0.03) and Q3_K_M (0.10)."
+)
+MORE = "--details shows all the evidence, now or with `ggufprobe report RUN --details`."
 
 
 def view(record: Record, details: bool) -> list[Block]:
     names = cells.names_of(record)
     blocks: list[Block] = [Paragraph(record.recommendation.reason, "lead")] if record.recommendation else []
-    columns = ["", "size", "bits", "needs", "prefill", "decode", "of ceiling", "KL div.", "same top", "answers"]
-    blocks += cells.table(columns, [[names[e.name], *_summary(e, e is record.models[0])] for e in record.models])
+    kld = "KL on replies" if _by_replies(record) else "KL"
+    columns = ["", "size", "bits", "needs", "prefill/s", "decode/s", kld, "same top word", "answers"]
+    blocks += cells.table(columns, [[names[entry.name], *_summary(entry, record)] for entry in record.models])
     if verdicts := list(_verdicts(record, names)):
         blocks.append(Items(verdicts))
-    blocks += cells.remarks(record)
+    blocks += [*_command(record), *cells.remarks(record), *_asides(record, names)]
+    if not details:
+        brief = {"Answers": answers.section(record, names, details=False)} if _answers_matter(record) else {}
+        return [*blocks, *_headed({**brief, "At depth": depths.section(record, names)}), Paragraph(MORE, "aside")]
     sections = {
-        "What the files hold": _contents(record, names),
+        "Answers": answers.section(record, names),
+        "At depth": depths.section(record, names),
+        "KL divergence on the replies": divergence.on_replies(record, names),
+        "KL divergence": divergence.on_text(record, names),
         "Speed, in tokens a second": _speed(record, names),
         f"Memory at context {_contexts(record)}": cells.memory_table(record),
-        "KL divergence": quality.divergence(record, names, details),
-        "Next-word odds": quality.odds(record, names, details),
-        "Answers": quality.answers(record, names, details),
-        "Drift": quality.drift(record, names, details),
+        "What the files hold": _contents(record, names),
+        "Next-word odds": odds.section(record, names),
+        "Drift": drift.section(record, names),
     }
+    return [*blocks, *_headed(sections), cells.footer(record)]
+
+
+def _headed(sections: dict[str, Iterator[Block]]) -> Iterator[Block]:
     for title, section in sections.items():
         if shown := list(section):
-            blocks += [Heading(title), *shown]
-    return [*blocks, cells.footer(record)]
+            yield from [Heading(title), *shown]
+
+
+def _by_replies(record: Record) -> bool:
+    return record.budget is not None and record.budget.basis == "replies"
+
+
+def _answers_matter(record: Record) -> bool:
+    """The user's own always do. The built-in ones do when they stand in for KL, or have failed a file."""
+    qualities = [entry.quality for entry in record.models if entry.quality]
+    return not any(quality.kld for quality in qualities) or any(
+        found.source == "examples" or (found.p_value is not None and found.p_value < SIGNIFICANCE)
+        for quality in qualities
+        if (found := quality.answers)
+    )
+
+
+def _command(record: Record) -> Iterator[Block]:
+    chosen = record.recommendation.name if record.recommendation else None
+    yield from (
+        Command(entry.server_command) for entry in record.models if entry.name == chosen and entry.server_command
+    )
+
+
+def _asides(record: Record, names: dict[str, str]) -> Iterator[Block]:
+    qualities = {names[entry.name]: entry.quality for entry in record.models if entry.quality}
+    if reused := [name for name, quality in qualities.items() if quality.reused and not quality.saved_reference]:
+        yield Paragraph(f"Quality reused from an earlier run: {', '.join(reused)}. --fresh measures it anew.", "aside")
+    if any(quality.kld or quality.reply_kld for quality in qualities.values()):
+        yield Paragraph(ABOUT_KL, "aside")
 
 
 def _row(entry: Entry, phase: str) -> Speed | None:
@@ -46,28 +91,29 @@ def _contexts(record: Record) -> str:
     return ", ".join(dict.fromkeys(str(entry.settings.context) for entry in record.models if entry.settings))
 
 
-def _summary(entry: Entry, is_reference: bool) -> list[str]:
+def _summary(entry: Entry, record: Record) -> list[str]:
     file, found = entry.file or FileFacts(), entry.quality or Quality()
     prefill, decode = _row(entry, "prefill"), _row(entry, "decode")
-    missing = "(ref)" if is_reference else UNKNOWN
-    answers = found.answers
+    missing = "(ref)" if entry is record.models[0] else UNKNOWN
+    kld, scored = found.reply_kld if _by_replies(record) else found.kld, found.answers
     return [
         units.size(file.bytes),
         f"{file.bits_per_weight:.1f}" if file.bits_per_weight else UNKNOWN,
         units.size(entry.memory.needed_bytes if entry.memory else None),
         units.figure(prefill.tokens_per_s.value if prefill and prefill.tokens_per_s else None),
         cells.with_margin(decode.tokens_per_s if decode else None),
-        cells.bound(decode),
-        units.figure(found.kld.mean.value, 2) if found.kld else missing,
-        units.percent(found.kld.same_top.value) if found.kld else missing,
-        f"{answers.right}/{answers.total}" if answers and answers.right is not None else missing,
+        units.figure(kld.mean.value, 2) if kld else missing,
+        units.percent(kld.same_top.value) if kld else missing,
+        f"{scored.right}/{scored.total}" if scored and scored.scored_against == "expected" else UNKNOWN,
     ]
 
 
 def _verdicts(record: Record, names: dict[str, str]) -> Iterator[list[str]]:
     for entry in record.models:
         name, verdict = names[entry.name], entry.verdict
-        if verdict and not entry.error and (entry is not record.models[0] or verdict.outcome != "pass"):
+        if entry.quality and entry.quality.saved_reference:
+            yield [f"{name} is a saved reference, and was not run here."]
+        elif verdict and not entry.error and (entry is not record.models[0] or verdict.outcome != "pass"):
             yield [f"{name} {OUTCOMES[verdict.outcome]}: {verdict.reason}."]
         if verdict and verdict.outdone_by:
             yield [f"{name} is larger and slower than {names[verdict.outdone_by]}, and no better."]

@@ -1,0 +1,195 @@
+"""One `compare` from start to end: place the entries, build the parts, run them, and judge the record."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ggufprobe.base import units
+from ggufprobe.base.errors import EngineError, InputError
+from ggufprobe.base.progress import Note, Progress
+from ggufprobe.base.result_cache import ResultCache
+from ggufprobe.engine.batching import STEP_LOGITS_BYTES
+from ggufprobe.examples.chat import Chats
+from ggufprobe.header.identity import Relation, identity_of, relation
+from ggufprobe.host.facts import describe_machine
+from ggufprobe.jobs.compare.measuring import AnyPart, Measurer
+from ggufprobe.jobs.compare.recording import Assembly
+from ggufprobe.jobs.compare.run import Run
+from ggufprobe.jobs.compare.saved_reference import SavedReference, write_reference
+from ggufprobe.jobs.compare.workload import SpeedTests, Workload
+from ggufprobe.parts.cache_types import cache_types
+from ggufprobe.parts.listing import PART_TYPES
+from ggufprobe.parts.part import Results
+from ggufprobe.parts.recommendation import judged
+from ggufprobe.parts.setup import Saved, Setup
+from ggufprobe.parts.task import Task
+from ggufprobe.parts.verdicts import more_kld_could_decide
+from ggufprobe.records.record import Budget, Entry, Record
+from ggufprobe.running.pace import Pace
+from ggufprobe.running.plan import Asked, Demand, make_plan, without_folders
+from ggufprobe.running.pool import Pool
+from ggufprobe.running.recorder import Recorder
+from ggufprobe.running.reuse import file_key
+from ggufprobe.running.tokenizers import Tokenizers
+from ggufprobe.running.workers import Workers
+from ggufprobe.speed.slices import WARM_UP_TOKENS
+
+WORKING_BYTES = 4 * STEP_LOGITS_BYTES  # the bandwidth probe, and later the logits
+TOKEN_PARTS = [kind.name for kind in PART_TYPES if kind.needs_reference]
+
+
+class Request(NamedTuple):
+    task: Task
+    budget: Budget
+    entries: list[Asked]  # the reference first, unless it is a saved one
+    reference: str
+    saved: SavedReference | None
+    save_to: Path | None
+    seconds: float
+    force: bool
+    notes: list[str]
+
+
+def run_comparison(request: Request, cache: ResultCache, progress: Progress) -> Record:
+    task, saved, pace = request.task, request.saved, Pace(progress)
+    speed = _speed_tests(request)
+    with Workers() as workers:
+        with Tokenizers() as tokenizers, pace.work("Sizing"):
+            relations = _relations(request)
+            keys = {entry.name: file_key(entry.file, entry.settings) for entry in request.entries}
+            prompt, decode = speed or SpeedTests(WARM_UP_TOKENS, 1)
+            plan = make_plan(
+                request.entries,
+                describe_machine(),
+                Demand(prompt, prompt + decode, [prompt + decode // 2] if speed else [], WORKING_BYTES),
+                workers,
+                force=request.force,
+                may_page=None if task.parts == {"speed"} else request.reference,
+            )
+            placed = [Asked(model.name, model.file, model.settings) for model in plan.models]
+            unreadable = _unreadable(placed, tokenizers) if task.parts != {"speed"} else {}
+            readable = [entry for entry in placed if entry.name not in unreadable]
+            held = Saved(saved.results, saved.settings, saved.chats) if saved else None
+            setup = Setup(task, readable, held, tokenizers)
+            parts = _parts(request, setup, relations)
+            chats = setup.reference_chats if any(part.name == "answers" for part in parts) else None
+
+        pool = Pool(plan, workers, pace)
+        measurer = Measurer(
+            pool,
+            cache,
+            file_keys={entry.name: keys[entry.name] for entry in readable},
+            reference=request.reference,
+            saved=saved.results if saved else None,
+            same_tokens={name for name, each in relations.items() if each.same_tokens},
+            keep_all=request.save_to is not None,
+        )
+        run = Run(pool, measurer, Workload(speed, parts), request.seconds, request.reference)
+        assembly = Assembly(
+            pool=pool,
+            run=run,
+            measurer=measurer,
+            parts=parts,
+            reference=request.reference,
+            saved=saved,
+            relations=relations,
+            unreadable=unreadable,
+            material=task.material,
+            budget=request.budget,
+            notes=[*request.notes, *_speed_notes(speed)],
+        )
+        run.load()
+        with Recorder(assembly.record, workers, progress, pace.start) as recorder:
+            run.measure(recorder, lambda: _undecided(assembly.record(), request.budget))
+            record = recorder.finish(judged(assembly.record(), request.budget))
+    if request.save_to and not record.models[0].error:
+        results = {part.name: measurer.results(request.reference, part)[: part.count] for part in run.begun.parts}
+        _save_reference(record.models[0], request, chats, results, progress)
+    return record
+
+
+def _speed_tests(request: Request) -> SpeedTests | None:
+    """Speed decides under `--min-speed`, and between entries of one size."""
+    sizes = {(each.file.size, cache_types(each.settings)) for each in request.entries}
+    if not request.task.wants("speed", decides=len(sizes) < len(request.entries)):
+        return None
+    return SpeedTests().within_context(min(map(_longest_sequence, request.entries)))
+
+
+def _speed_notes(speed: SpeedTests | None) -> list[str]:
+    if speed is None or speed == SpeedTests():
+        return []
+    return [f"To fit the context, speed is timed on {speed.prompt_tokens} + {speed.decode_tokens} tokens."]
+
+
+def _longest_sequence(entry: Asked) -> int:
+    """A model with a table of positions cannot go past its end."""
+    trained = entry.file.count("context_length") or 2**31
+    has_table = any(tensor.name == "position_embd.weight" for tensor in entry.file.tensors)
+    return min(entry.settings.context or trained, trained if has_table else 2**31)
+
+
+def _relations(request: Request) -> dict[str, Relation]:
+    """Refuses to compare tokens where that was asked for by name, and cannot be done."""
+    identities = {file: identity_of(file) for file in dict.fromkeys(entry.file for entry in request.entries)}
+    reference = request.saved.identity if request.saved else identities[request.entries[0].file]
+    asked = [name for name in TOKEN_PARTS if name in request.task.named]
+    if request.budget.max_kld is not None and request.task.basis == "examples":
+        asked.append("kld")
+    relations = {}
+    for entry in request.entries:
+        found = relation(reference, identities[entry.file])
+        if not found.same_tokens and asked:
+            raise InputError(
+                f"The token lists of {entry.file.name} and {request.reference} differ, so {asked[0]} cannot be "
+                "compared. Give files of one model, or use --only speed,answers."
+            )
+        if not found.same_tokens and request.task.parts.intersection(TOKEN_PARTS):
+            note = "Its token list differs from the reference's, so it has no KL, odds or drift."
+            found = found._replace(notes=[*found.notes, note])
+        relations[entry.name] = found
+    return relations
+
+
+def _unreadable(entries: Sequence[Asked], tokenizers: Tokenizers) -> dict[str, str]:
+    """The engine aborts on a tokenizer that lacks a character, which must cost only that file."""
+    errors = {}
+    for entry in entries:
+        try:
+            tokenizers.tokenize(entry.file, ["A trial: 1, é, 字, 🙂.\n"])
+        except EngineError as error:
+            errors[entry.name] = without_folders(str(error), entry.file)
+    return errors
+
+
+def _parts(request: Request, setup: Setup, relations: Mapping[str, Relation]) -> list[AnyPart]:
+    names = [entry.name for entry in setup.entries]
+    has_reference = request.saved is not None or request.reference in names
+    has_candidate = any(relations[name].same_tokens for name in names if name != request.reference)
+    comparable = has_reference and (has_candidate or request.save_to is not None)
+    built = (kind.build(setup) for kind in PART_TYPES if names and (comparable or not kind.needs_reference))
+    return [part for part in built if part and part.count]
+
+
+def _undecided(record: Record, budget: Budget) -> list[str]:
+    reference = record.models[0]
+    if reference.error:
+        return []
+    return [entry.name for entry in record.models[1:] if more_kld_could_decide(entry, reference, budget)]
+
+
+def _save_reference(entry: Entry, request: Request, chats: Chats | None, results: Results, progress: Progress) -> None:
+    task, file = request.task, request.entries[0].file
+    assert request.save_to and entry.file and entry.settings
+    reference = SavedReference(
+        name=file.name,
+        facts=entry.file,
+        settings=entry.settings,
+        identity=identity_of(file),
+        material=task.material,
+        match=task.match if isinstance(task.match, str) else "auto",
+        chats=chats,
+        results=results,
+    )
+    write_reference(reference, request.save_to)
+    progress(Note(f"Wrote the reference to {request.save_to} ({units.size(request.save_to.stat().st_size)})."))

@@ -1,0 +1,1 @@
+"""The evidence on quality in a `compare` record, one measurement in each file."""
