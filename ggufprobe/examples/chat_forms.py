@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 Messages = list[dict[str, Any]]
+Tools = list[dict[str, Any]] | None
 Form = Callable[[Messages], Messages]
 
 
@@ -44,7 +45,7 @@ def as_sent_over_http(messages: Messages) -> Messages:
     """Arguments as JSON text, and null for no content."""
 
     def sent(call: dict[str, Any]) -> dict[str, Any]:
-        return {**call, "function": {**call["function"], "arguments": _json(call["function"]["arguments"])}}
+        return {**call, "function": {**call["function"], "arguments": to_json(call["function"]["arguments"])}}
 
     return [
         {**turn, "content": turn["content"] or None, "tool_calls": list(map(sent, turn["tool_calls"]))}
@@ -70,12 +71,37 @@ def calls_and_results_as_text(messages: Messages) -> Messages:
 
 
 def text_of(turn: dict[str, Any]) -> str:
-    calls = [_json(call["function"]) for call in turn.get("tool_calls", [])]
+    calls = [to_json(call["function"]) for call in turn.get("tool_calls", [])]
     return " ".join(filter(None, [turn["content"], *calls]))
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def ways_to_offer(tools: Tools) -> list[dict[str, Any]]:
+    """The variables that hold the tools, in the order in which to try them."""
+    if not tools:  # Hermes and Command R+ loop over the tools unless they are undefined
+        return [{"tools": None, "functions": ""}, {}]
+    # SmolLM3 reads the second name, and FireFunction the third.
+    return [
+        {"tools": each, "xml_tools": each, "functions": to_json([tool["function"] for tool in each], indent=2)}
+        for each in (tools, [_described(tool) for tool in tools])
+    ]
+
+
+def _described(tool: dict[str, Any]) -> dict[str, Any]:
+    """With empty values for the fields that a chat API lets one leave out, and some templates do not."""
+    function = tool["function"]
+    parameters = {"type": "object", "properties": {}, "required": []}
+    if isinstance(function.get("parameters"), dict):
+        parameters |= function["parameters"]
+    if isinstance(properties := parameters["properties"], dict):
+        parameters["properties"] = {
+            name: {"description": "", **each} if isinstance(each, dict) else each for name, each in properties.items()
+        }
+    return {**tool, "function": {**function, "description": function.get("description") or "", "parameters": parameters}}
+
+
+def to_json(value: object, ensure_ascii: bool = False, **layout: Any) -> str:
+    """Jinja's own filter sorts keys and escapes for HTML, which is not what models were trained on."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **layout)  # its `map` gives a generator
 
 
 SYSTEM_FORMS: tuple[Form, ...] = (as_given, system_in_user_turn)

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import json
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
@@ -13,7 +12,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
 from ggufprobe.examples import chat_forms, thinking
-from ggufprobe.examples.chat_forms import Form, Messages
+from ggufprobe.examples.chat_forms import Form, Messages, Tools, to_json
 from ggufprobe.examples.example import Example
 
 # What a template may add to four times the example's own size. The longest real preambles are a tenth of this.
@@ -23,7 +22,6 @@ _TODAY = datetime(2025, 1, 15, 12)  # today's date in a prompt would change the 
 _GREETING = [{"role": "user", "content": "Hello"}]
 _MARKER = "qzmarker"
 
-Tools = list[dict[str, Any]] | None
 
 
 class TemplateFailure(Exception):
@@ -89,7 +87,7 @@ class ChatTemplate:
     def _ways_for(self, example: Example) -> list[_Way]:
         """Tried with a marker for each text, since templates trim and escape the real ones, or drop them silently."""
         marked = [_marked(turn, number) for number, turn in enumerate(example.messages)]
-        shape = _to_json([marked, bool(example.tools)])
+        shape = to_json([marked, bool(example.tools)])
         if shape not in self._ways:
             markers = [word for word in shape.split('"') if word.startswith(_MARKER)]
             ways = []
@@ -107,11 +105,13 @@ class ChatTemplate:
         off = self._greetings[False]
         if not thinking.is_for_thinking_model(self._text) or thinking.closes_thinking(thinking.close_thinking(off)):
             return ""
-        turns = [*_GREETING, {"role": "assistant", "content": _MARKER}]
-        before, found, _ = self._attempt(turns, None, False, add_generation_prompt=False).partition(_MARKER)
-        if found and before.startswith(off) and before.removeprefix(off).strip():
-            return before.removeprefix(off)
-        return thinking.empty_block_for(off) if off == self._greetings[True] else ""
+        has_switch = off != self._greetings[True]
+        for fields in [{}] if has_switch else [{}, {"thinking": ""}]:
+            turns = [*_GREETING, {"role": "assistant", "content": _MARKER, **fields}]
+            before, found, _ = self._attempt(turns, None, False, add_generation_prompt=False).partition(_MARKER)
+            if found and before.startswith(off) and before.removeprefix(off).strip():
+                return before.removeprefix(off)
+        return "" if has_switch else thinking.empty_block_for(off)
 
     def _attempt(self, messages: Messages, tools: Tools, reasoning: bool | None, **more: Any) -> str:
         with suppress(TemplateFailure):
@@ -121,17 +121,15 @@ class ChatTemplate:
     def _run(self, messages: Messages, tools: Tools, reasoning: bool | None, **more: Any) -> str:
         variables = {"messages": messages, "add_generation_prompt": True, "documents": None, **self._constants, **more}
         variables |= thinking.switches(self._text, reasoning)
-        variables["functions"] = (
-            _to_json([tool["function"] for tool in tools], indent=2) if tools else ""
-        )  # FireFunction
-        if tools:
-            return self._write({**variables, "tools": tools, "xml_tools": tools})  # SmolLM3 has the second name
-        with suppress(TemplateFailure):
-            return self._write({**variables, "tools": None})
-        return self._write(variables)  # Hermes and Command R+ loop over the tools unless they are undefined
+        for offer in chat_forms.ways_to_offer(tools):
+            try:
+                return self._write(variables | offer)
+            except TemplateFailure as failure:
+                last = failure
+        raise last
 
     def _write(self, variables: dict[str, Any]) -> str:
-        limit = MAX_ADDED_CHARACTERS + 4 * len(_to_json([variables["messages"], variables.get("tools")]))
+        limit = MAX_ADDED_CHARACTERS + 4 * len(to_json([variables["messages"], variables.get("tools")]))
         pieces, length = [], 0
         try:
             for piece in self._compiled.generate(copy.deepcopy(variables)):  # a template may change its lists
@@ -150,7 +148,7 @@ class ChatTemplate:
 def raw_prompt(example: Example) -> str:
     """The prompt for a model without a chat template, whose answer is the rest of the last line."""
     labels = {"system": "", "user": "Question: ", "assistant": "Answer: ", "tool": "Result: "}
-    lines = [f"Tools: {_to_json(example.tools)}"] if example.tools else []
+    lines = [f"Tools: {to_json(example.tools)}"] if example.tools else []
     lines += [labels[message["role"]] + chat_forms.text_of(message) for message in example.messages]
     return "\n".join([*lines, "Answer:"])
 
@@ -178,14 +176,9 @@ class _GenerationTag(Extension):
 
 def _environment() -> SandboxedEnvironment:
     environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag])
-    environment.filters["tojson"] = _to_json
+    environment.filters["tojson"] = to_json
     environment.globals.update(raise_exception=_refuse, strftime_now=_TODAY.strftime)
     return environment
-
-
-def _to_json(value: object, ensure_ascii: bool = False, **layout: Any) -> str:
-    """Jinja's own filter sorts keys and escapes for HTML, which is not what models were trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **layout)  # `map` gives a generator
 
 
 def _refuse(message: str) -> NoReturn:

@@ -30,7 +30,8 @@ _BLOCKS = {
 _OPENER = re.compile("|".join(map(re.escape, _BLOCKS)))
 _CLOSER = re.compile("|".join(map(re.escape, _BLOCKS.values())))
 _OPEN_AT_END = re.compile(rf"({_OPENER.pattern})(\s*)\Z")
-_CLOSED_AT_END = re.compile(rf"(?:{_CLOSER.pattern})\s*\Z")
+# Without the closers that end any other message too.
+_OWN_CLOSERS = {opener: end for opener, end in _BLOCKS.items() if end not in ("<|end|>", "<|end_message|>", "<|eom|>")}
 _CHANNEL_HEADER = re.compile(r"(?:\A|<\|start\|>)[^\n]{0,200}?<\|message\|>")
 _FINAL_CHANNEL = "<|channel|>final<|message|>"
 _EMPTY_ANALYSIS = "<|channel|>analysis<|message|><|end|><|start|>assistant"
@@ -74,12 +75,11 @@ def without_thinking(prompt_text: str, reply_start: str, *, has_tools: bool) -> 
 
 def empty_block_for(prompt_text: str) -> str:
     """An empty block of the kind that a prompt tells the model to write, if it does."""
-    opened = _OPENER.search(prompt_text)
-    return opened[0] + _BLOCKS[opened[0]] if opened and _BLOCKS[opened[0]] in prompt_text else ""
+    return next((opener + closer for opener, closer in _OWN_CLOSERS.items() if closer in prompt_text), "")
 
 
 def closes_thinking(prompt_text: str) -> bool:
-    return _CLOSED_AT_END.search(prompt_text) is not None
+    return prompt_text.rstrip().endswith(tuple(_OWN_CLOSERS.values()))
 
 
 def opens_thinking(prompt_text: str) -> bool:

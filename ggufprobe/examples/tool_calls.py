@@ -108,7 +108,7 @@ def _json_calls(text: str, tools: Tools) -> Iterator[Call]:
     for value, start, _ in json_values(text):
         before = _NAME_BEFORE.search(text[max(0, start - 120) : start])
         name = before[1].removeprefix("functions.") if before else ""
-        if before and isinstance(value, dict) and (name in tools or before["marker"]):
+        if before and isinstance(value, dict) and (name in tools or (before["marker"] and not _as_call(value, {}))):
             yield Call(name, value)
         else:
             yield from filter(None, (_as_call(each, tools) for each in (value if isinstance(value, list) else [value])))
