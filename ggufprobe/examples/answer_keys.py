@@ -15,6 +15,8 @@ from ggufprobe.examples.tool_calls import calls_in, calls_of, tools_offered
 
 YES_AND_NO = (("yes", "no"), ("true", "false"))
 
+_SYNONYMS = ({"yes", "true", "yeah", "yep"}, {"no", "false", "nope"})
+_CHINESE_NUMERAL = re.compile("[零一二两三四五六七八九十百千万]")
 _NEXT_TURN = re.compile(r"\n\s*(?:Question|Q|User|Human):")
 _UNFINISHED = re.compile(r"\w*\d[\d.,/ ]*\Z|\w+\Z")
 
@@ -45,6 +47,8 @@ def read_number(example: Example, answer: str, cut_off: bool, labels: Sequence[s
     if labels and all(label.isdigit() for label in labels):  # among ratings, 4/5 is 4
         text = re.sub(r"(?<=\d) ?/ ?(?=(?:5|10|100)\b)", " out of ", text)
     choice = choose(text, number_mentions(text, plain(example.prompt), accepted), cut_off=cut_off)
+    if not choice.possible and _CHINESE_NUMERAL.search(text):  # these are not read
+        return Reading(None)
     return Reading(_verdict(choice, accepted, cut_off), by_value.get(choice.only))
 
 
@@ -61,8 +65,8 @@ def read_label(example: Example, answer: str, cut_off: bool, labels: Sequence[st
     wordings = {label: label for label in (*labels, *accepted)}
     mentions = label_mentions(text, wordings)
     if not mentions:  # "Yes" serves for "true", and the other way round
-        pairs = (pair for words in zip(*YES_AND_NO, strict=True) for pair in (words, words[::-1]))
-        mentions = label_mentions(text, {other: spellings[word] for word, other in pairs if word in spellings})
+        others = {other: spellings[word] for words in _SYNONYMS for word in spellings.keys() & words for other in words}
+        mentions = label_mentions(text, others)
     return _read_labels(text, mentions, accepted, cut_off)
 
 

@@ -36,6 +36,8 @@ _PAIR = re.compile(r"(?:(?:product|sum) of|between|multiply(?:ing)?|add(?:ing)?)
 _EQUALS = re.compile(r"[ )]*(?:[=≈]|is(?: equal to)?|equals)\s*")
 _FUNCTION = re.compile(r"(?:√|sqrt)[({]?\Z")
 _PRONOUN = re.compile(r"(?:no|this|that|the|which|each|any) one|.* one (?:of|another)\b", re.IGNORECASE)
+_BOUND = re.compile(r"(?:\b(?:over|under|above|below|at least|at most|up to) |(?<![-=\w])[<>≤≥] ?)\Z", re.IGNORECASE)
+_FACTOR = re.compile(r"[xy]\b| ?(?:π|√|\\pi|\\sqrt)")
 _SUFFIX = re.compile(r"(?:[kKMB]|bn)\b")
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
 
@@ -64,7 +66,7 @@ def number_mentions(text: str, question: str, accepted: Collection[Decimal]) -> 
         is_one = number[0].lower() == "one"
         if index in operands or (is_one and _is_pronoun(number)):
             standing = Standing.PASSING
-        elif _SUFFIX.match(text, number.end()):
+        elif _SUFFIX.match(text, number.end()) or _FACTOR.match(text, number.end()) or _BOUND.search(_before(number)):
             standing = Standing.DOUBTED
         elif answers_sum:
             standing = Standing.NAMED
@@ -111,6 +113,8 @@ def _other_readings(number: re.Match[str], value: Decimal, accepted: Collection[
         yield value * _SUFFIXES[suffix[0].lower()]
     if number.string.startswith(("%", " %", " percent", " per cent"), number.end()):
         yield value / 100
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", number[0]):  # much of Europe writes thousands so
+        yield value * 1000
     if number["over"] and not number["whole"]:
         yield Decimal(number["over"])
     for wanted in accepted:

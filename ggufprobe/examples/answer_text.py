@@ -27,6 +27,7 @@ def plain(text: str) -> str:
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", text)  # or 2½ would become 21/2
     text = re.sub("(?<=[A-Za-zΑ-ω])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", text))
     text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+    text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)  # Arabic, Devanagari and other digits
     for pattern, replacement in _MARKUP:
         text = pattern.sub(replacement, text)
     return text.strip()

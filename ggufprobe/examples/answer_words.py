@@ -97,7 +97,8 @@ def text_mentions(text: str, question: str, accepted: Sequence[str]) -> list[Men
     first = found[0]
     spans = [span for kind in marked_spans(text) for span in kind]
     is_marked = any(start <= each.start < end for each in found for start, end in spans)
-    if not is_marked and (spans or _CONTRAST.search(text, found[-1].end)):
+    in_formula = re.match(r" ?[+^/×] ?\w", text[first.end :]) or text[: first.start].rstrip().endswith(tuple("+^/×"))
+    if in_formula or (not is_marked and (spans or _CONTRAST.search(text, found[-1].end))):
         return [each._replace(standing=Standing.DOUBTED) for each in found]
     if not text[first.start].isupper():
         return found
@@ -179,10 +180,11 @@ def _pattern(phrase: str) -> re.Pattern[str]:
         if piece["gap"]:
             pattern = pattern.removesuffix("[-._]?") + r"[\s_.,-]*"
         else:
-            pattern += re.escape(piece[0]) + ("[-._]?" if piece[0].isalnum() else " ?")
+            space = " ?" if pattern and not piece[0].isalnum() else ""
+            pattern += space + re.escape(piece[0]) + ("[-._]?" if piece[0].isalnum() else " ?")
     pattern = pattern.removesuffix("[-._]?").removesuffix(" ?")
-    if re.match(_LETTER, phrase):
+    if re.match(rf"\\?{_LETTER}", phrase):
         pattern = rf"(?<!{_LETTER})" + (r"(?<!\d[.,:])(?<!-)" if phrase[0].isdigit() else "") + pattern
     if re.match(_LETTER, phrase[-1]):
-        pattern += rf"(?!{_LETTER}|[+#])" + (r"(?![.,:]\d)" if phrase[-1].isdigit() else "")
+        pattern += rf"(?!{_LETTER}|[+#]|\.(?-i:[a-z]))" + (r"(?![.,:]\d)" if phrase[-1].isdigit() else "")
     return re.compile(pattern, re.IGNORECASE)

@@ -61,7 +61,7 @@ class Judge:
         return reading
 
     def _read(self, example: Example, answer: str, cut_off: bool) -> Reading:
-        mode = example.match or "auto" if self._match == "auto" else self._match
+        mode = example.match or self._match
         if mode == "auto":
             return self._read_by_kind(example, answer, cut_off)
         if mode == "number":
@@ -69,7 +69,7 @@ class Judge:
         if mode == "json":
             return (keys.read_calls if _is_call(example) else keys.read_json)(example, answer, cut_off)
         # Only an example's own `contains`, which is promptfoo's, minds letter case.
-        test = mode if callable(mode) else _TESTS["icontains" if self._match == "contains" else mode]
+        test = mode if callable(mode) else _TESTS["icontains" if mode == "contains" and not example.match else mode]
         results = [test(answer, expected) for expected in accepted_by(example)]
         label = self._read_by_kind(example, answer, cut_off).label if self.labels else None
         if any(results):
@@ -112,13 +112,12 @@ class Judge:
 
 def judge_for(match: str | Scorer, examples: Sequence[Example]) -> Judge:
     """The judge for a mode. Every expected value is checked now, so that none fails after the models have run."""
-    if callable(match):
-        return Judge(match, examples)
-    _check_mode(match)
+    mode = "auto" if callable(match) else match
+    _check_mode(mode)
     for number, example in enumerate(examples, 1):
         try:
             for expected in accepted_by(example):
-                _check(example.match or match if match == "auto" else match, expected)
+                _check(example.match or mode, expected)
         except InputError as error:
             raise InputError(f"Example {number} ({reprlib.repr(example.prompt)}): {error}") from None
     return Judge(match, examples)

@@ -43,7 +43,7 @@ class Choice(NamedTuple):
 
 
 SENTENCE_END = re.compile(r"[.!?]+(?=[\"')]?(?:\s|\Z))|[。\n]")
-_CLAUSE_START = re.compile(rf"{SENTENCE_END.pattern}|[,;:(]| - |\b(?:but|so|because)\b", re.IGNORECASE)
+_CLAUSE_START = re.compile(rf"{SENTENCE_END.pattern}|[,;:(]| - |\b(?:(?<!thing )but|so|because)\b", re.IGNORECASE)
 _EXPLANATION = r"; | - |(?<=\w) \(|\b(?:because|since|as|which|where|who|but|after|with|while)\b"
 _CLAUSE_END = re.compile(rf"{SENTENCE_END.pattern}|{_EXPLANATION}|, |\b(?:and|that|so)\b", re.IGNORECASE)
 _ANSWER_END = re.compile(rf"{SENTENCE_END.pattern}|{_EXPLANATION}|\",", re.IGNORECASE)
@@ -53,12 +53,14 @@ _DENIAL = re.compile(
 )
 _NOT = r"not|cannot|never|neither|nor|wrong|incorrect|unlikely|nicht|kein\w*|pas|nao|niet|не|no es"
 _DOUBT_BEFORE = re.compile(
-    rf"\b(?:{_NOT}|no|nothing|without|hardly|than|unlike|except|if|whether|(?:al)?though|despite|far from)\b"
+    rf"\b(?:{_NOT}|no|nothing|anything but|without|hardly|than|unlike|except|if|whether|(?:al)?though|despite|far from"
+    r"|lacks?|eliminate|rule out)\b"
     r"|\bor (?:an? |the )?\W?\Z|[^\W\d]-\Z|[不没非]",
     re.IGNORECASE,
 )
 _DOUBT_AFTER = re.compile(rf"\b(?:{_NOT}|false|ruled out|eliminated)\b|\A-[^\W\d]|ない|ません|아니|아닙", re.IGNORECASE)
 _ALTERNATIVE = re.compile(r"\W{0,3} or\b", re.IGNORECASE)
+_RESERVATION = re.compile(r"\b(?:but|however|yet)\b", re.IGNORECASE)
 _RETRACTION = re.compile(
     r"\b(?:wait|actually,|correction|sorry|oops|i meant?\b|on second thought|scratch that|no, it)", re.IGNORECASE
 )
@@ -89,7 +91,10 @@ def choose(text: str, found: Iterable[Mention], *, cut_off: bool = False) -> Cho
             return _choice(marked, marked=True)
     if apart := _set_apart(text, standing, cut_off):
         return _choice(apart, marked=True)
-    return _choice(mentions, marked=False)
+    choice = _choice(mentions, marked=False)
+    last = max((each.end for each in _candidates(mentions)), default=0)
+    is_taken_back = retracted > last or _RESERVATION.search(_up_to(SENTENCE_END, text, last))
+    return choice._replace(given=frozenset()) if is_taken_back else choice
 
 
 def marked_spans(text: str) -> tuple[list[Span], list[Span]]:
@@ -125,6 +130,8 @@ def _set_apart(text: str, mentions: Sequence[Mention], cut_off: bool) -> list[Me
         if (alone and each.standing is Standing.NAMED) or (closes and _CONCLUSION.match(before)):
             apart.append(each)
             at_edge = at_edge or opens or closes
+        elif closes and not _has_words(_back_to(_CLAUSE_START, text, each.start) + after):
+            apart.append(each)  # too weak to decide, but "No. Well, yes." is not a no
     return apart if at_edge and _choice(apart, marked=True).given else []
 
 

@@ -7,6 +7,7 @@ from typing import Any
 _BLOCKS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
+    "<reasoning>": "</reasoning>",
     "<thought>": "</thought>",
     "[THINK]": "[/THINK]",
     "<seed:think>": "</seed:think>",
