@@ -2,7 +2,7 @@ import re
 from collections import Counter
 
 from ggufprobe.examples.builtin import CLEAR_PROMPTS, OPEN_PROMPTS, default_text, questions
-from ggufprobe.examples.matching import scorer_for
+from ggufprobe.examples.matching import judge_for
 
 
 def test_prompts_are_distinct_and_end_in_no_space():
@@ -26,10 +26,10 @@ def test_products_are_right():
 
 
 def test_repeating_the_question_scores_nothing():
-    score = scorer_for("auto", questions())
+    judge = judge_for("auto", questions())
     for example in questions():
-        assert score(f"It is {example.expected}.", example.expected)
-        assert not score(example.prompt, example.expected)
+        assert judge.read(example, f"It is {example.expected}.", cut_off=False, thinking_open=False).right
+        assert not judge.read(example, example.prompt, cut_off=False, thinking_open=False).right
 
 
 def test_the_default_text_is_packaged():

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ggufprobe.examples.answer_json import canonical, json_mentions, json_or_text
+from ggufprobe.examples.answer_names import text_mentions
 from ggufprobe.examples.answer_numbers import as_number, number_mentions
 from ggufprobe.examples.answer_text import bare, plain
-from ggufprobe.examples.answer_words import label_mentions, option_mentions, options_in, text_mentions
+from ggufprobe.examples.answer_words import label_mentions, option_mentions, options_in
 from ggufprobe.examples.example import Example
 from ggufprobe.examples.mentions import SENTENCE_END, Choice, Mention, Standing, choose
 from ggufprobe.examples.tool_calls import calls_in, calls_of, tools_offered
@@ -18,7 +19,7 @@ YES_AND_NO = (("yes", "no"), ("true", "false"))
 _SYNONYMS = ({"yes", "true", "yeah", "yep"}, {"no", "false", "nope"})
 _CHINESE_NUMERAL = re.compile("[零一二两三四五六七八九十百千万]")
 _NEXT_TURN = re.compile(r"\n\s*(?:Question|Q|User|Human):")
-_UNFINISHED = re.compile(r"\w*\d[\d.,/ ]*\Z|\w+\Z")
+_UNFINISHED = re.compile(r"\d[\d.,/ ]{0,40}\Z|\w{1,40}\Z")
 
 
 class Reading(NamedTuple):

@@ -36,7 +36,9 @@ _PAIR = re.compile(r"(?:(?:product|sum) of|between|multiply(?:ing)?|add(?:ing)?)
 _EQUALS = re.compile(r"[ )]*(?:[=≈]|is(?: equal to)?|equals)\s*")
 _FUNCTION = re.compile(r"(?:√|sqrt)[({]?\Z")
 _PRONOUN = re.compile(r"(?:no|this|that|the|which|each|any) one|.* one (?:of|another)\b", re.IGNORECASE)
-_BOUND = re.compile(r"(?:\b(?:over|under|above|below|at least|at most|up to) |(?<![-=\w])[<>≤≥] ?)\Z", re.IGNORECASE)
+_BOUND = re.compile(r"(?:\b(?:over|under|above|below|at least|at most|up to) |(?<![-=|\w])[<>≤≥] ?)\Z", re.IGNORECASE)
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_DATE = re.compile(rf"{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}|\d\d?(?:st|nd|rd|th)? {_MONTH},? \d{{4}}")
 _FACTOR = re.compile(r"[xy]\b| ?(?:π|√|\\pi|\\sqrt)")
 _SUFFIX = re.compile(r"(?:[kKMB]|bn)\b")
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
@@ -70,7 +72,7 @@ def number_mentions(text: str, question: str, accepted: Collection[Decimal]) -> 
             standing = Standing.DOUBTED
         elif answers_sum:
             standing = Standing.NAMED
-        elif is_one or last_used.get(value, 0) > index or (value in echoes and not is_result):
+        elif is_one or _is_day(number) or last_used.get(value, 0) > index or (value in echoes and not is_result):
             standing = Standing.MINOR
         else:
             standing = Standing.NAMED
@@ -100,6 +102,12 @@ def _operands(found: list[re.Match[str]]) -> set[int]:
         elif left["over"] and between.strip() in ("=", "≈"):
             operands.add(index)
     return operands
+
+
+def _is_day(number: re.Match[str]) -> bool:
+    """Of a full date, which is a way to give a year."""
+    dates = _DATE.finditer(number.string, max(0, number.start() - 12), number.end() + 20)
+    return any(date.start() <= number.start() and number.end() < date.end() for date in dates)
 
 
 def _is_pronoun(one: re.Match[str]) -> bool:

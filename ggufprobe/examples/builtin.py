@@ -57,6 +57,7 @@ _EASY = (
     ("What is the highest mountain on Earth?", "Everest"),
     ("Which month comes after January?", "February"),
 )
+_ALSO_ACCEPTED = {"Everest": ("Mount Everest", "Mt. Everest")}
 _SEED = 1
 
 
@@ -77,4 +78,6 @@ def default_text() -> str:
 
 
 def _asked(question: str, answer: str, group: str) -> Example:
-    return Example([{"role": "user", "content": question}], answer, group=group)
+    return Example(
+        [{"role": "user", "content": question}], answer, group=group, also_accepted=_ALSO_ACCEPTED.get(answer, ())
+    )

@@ -96,7 +96,10 @@ def _described(tool: dict[str, Any]) -> dict[str, Any]:
         parameters["properties"] = {
             name: {"description": "", **each} if isinstance(each, dict) else each for name, each in properties.items()
         }
-    return {**tool, "function": {**function, "description": function.get("description") or "", "parameters": parameters}}
+    return {
+        **tool,
+        "function": {**function, "description": function.get("description") or "", "parameters": parameters},
+    }
 
 
 def to_json(value: object, ensure_ascii: bool = False, **layout: Any) -> str:

@@ -86,7 +86,8 @@ def choose(text: str, found: Iterable[Mention], *, cut_off: bool = False) -> Cho
     retracted = max((each.start() for each in _RETRACTION.finditer(text)), default=0)
     standing = [each for each in mentions if each.start >= retracted]
     for spans in marked_spans(text):
-        marked = [each for each in standing if any(start <= each.start < end for start, end in spans)]
+        whole = [(start, end) for start, end in spans if not (cut_off and end == len(text))]
+        marked = [each for each in standing if any(start <= each.start < end for start, end in whole)]
         if _candidates(marked):
             return _choice(marked, marked=True)
     if apart := _set_apart(text, standing, cut_off):

@@ -23,7 +23,6 @@ _GREETING = [{"role": "user", "content": "Hello"}]
 _MARKER = "qzmarker"
 
 
-
 class TemplateFailure(Exception):
     """Its text is the cause, on one line."""
 

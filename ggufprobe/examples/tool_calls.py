@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ggufprobe.examples.answer_json import canonical, json_or_text, json_values
@@ -39,6 +40,7 @@ _GEMMA_QUOTE = '<|"|>'
 _NAME_BEFORE = re.compile(
     rf"({_NAME})(?::\d+)?(?P<marker>(?:\[CALL_ID\]\w+)?\[ARGS\]|<[^<>]*(?:sep|arg)[^<>]*>)?(?:[>(]|\s*(?:```json\s*)?)\Z"
 )
+_MOST_BRACKETS = 50  # tried as the end of one Python call
 _CONSTANTS = {"true": True, "false": False, "null": None}
 
 
@@ -153,7 +155,7 @@ def _python_calls(text: str, tools: Tools) -> Iterator[Call]:
         position = start.end()
         is_listed = text[: start.start()].rstrip().endswith(("[", "),"))
         if (start[1] in tools or is_listed) and not any(first < position < last for first, last in quoted):
-            for end in list(re.compile(r"\)").finditer(text, position))[:50]:
+            for end in islice(re.compile(r"\)").finditer(text, position), _MOST_BRACKETS):
                 if (arguments := _python_arguments(text[position : end.start()], tools.get(start[1], ()))) is not None:
                     yield Call(start[1], arguments)
                     position = end.end()
