@@ -301,6 +301,7 @@ def test_a_runaway_regex_is_stopped(monkeypatch):
 def test_a_function_or_an_unknown_mode():
     assert read("<think>Hm.</think>Paris!", "Par", mode=str.startswith).right is True
     assert read("Paris", "Paris", mode=lambda answer, expected: None).right is None
+    assert read("Lyo", "Paris", mode=str.startswith, cut_off=True).right is False
     with pytest.raises(InputError, match="auto, exact"):
         judge_for("fuzzy", [])
 

@@ -4,7 +4,6 @@ import re
 import reprlib
 from collections.abc import Callable, Sequence
 from string import ascii_uppercase
-from typing import Any
 
 import regex
 
@@ -74,8 +73,10 @@ class Judge:
         label = self._read_by_kind(example, answer, cut_off).label if self.labels else None
         if any(results):
             return Reading(True, label)
+        if callable(mode):  # the user's function has the last word, on a cut-off reply too
+            return Reading(None if None in results else False, label)
         could_go_on = mode not in ("exact", "starts-with") or any(e.startswith(answer) for e in accepted_by(example))
-        return Reading(None if None in results or (cut_off and could_go_on) else False, label)
+        return Reading(None if cut_off and could_go_on else False, label)
 
     def _read_by_kind(self, example: Example, answer: str, cut_off: bool) -> Reading:
         expected = example.expected or ""
@@ -121,10 +122,6 @@ def judge_for(match: str | Scorer, examples: Sequence[Example]) -> Judge:
         except InputError as error:
             raise InputError(f"Example {number} ({reprlib.repr(example.prompt)}): {error}") from None
     return Judge(match, examples)
-
-
-def scorer_for(match: str | Scorer, examples: Sequence[Example]) -> Any:
-    return judge_for(match, examples)
 
 
 def agree(reply: str, reference_reply: str) -> bool:
