@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 from made_records import HOSTILE, bench, compared, timed
+from tiny_models import write_model
 
 import ggufprobe
 from ggufprobe.render.charts import sections
@@ -88,3 +89,18 @@ def test_a_picture_is_the_first_chart_of_the_page(tmp_path):
 def test_piped_formats_are_utf8_in_any_locale(cli, tmp_path):
     ggufprobe.save(bench(50, name="模型"), tmp_path / "r.json")
     assert "模型" in cli("report", tmp_path / "r.json", "-o", "rows", env={"PYTHONIOENCODING": "cp1252"}).stdout
+
+
+def test_a_loaded_model_chats_through_its_template(tmp_path):
+    template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}{{ '>' if add_generation_prompt }}"
+    turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    with ggufprobe.load(write_model(tmp_path / "chat.gguf", template=template), context=256, threads=1) as model:
+        assert model.chat("Hi", 8) == model.generate("[user]Hi>", 8) != model.generate("Hi", 8)
+        assert model.chat(turns, 8) == model.generate("[system]Be brief.[user]Hi>", 8)
+        with pytest.raises(ggufprobe.InputError, match="leaves tools out"):
+            model.chat("Hi", tools=[{"name": "look_up"}])
+    with (
+        ggufprobe.load(write_model(tmp_path / "base.gguf", template=None), context=256, threads=1) as model,
+        pytest.raises(ggufprobe.InputError, match="no chat template"),
+    ):
+        model.chat("Hi")

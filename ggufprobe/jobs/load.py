@@ -1,7 +1,7 @@
 """`ggufprobe.load`: a model in the caller's own process, for scripts that need tokens and logits."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from ggufprobe.engine.devices import describe_engine
 from ggufprobe.engine.flags import EngineFlags, combinations
 from ggufprobe.engine.model import Logits, Model
 from ggufprobe.engine.worker import Worker
+from ggufprobe.examples.chat import chats_for, template_of
+from ggufprobe.examples.conversations import read_messages, read_tools
+from ggufprobe.examples.example import Example
+from ggufprobe.header.model_file import ModelFile
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.memory.capacity import capacity_of
 from ggufprobe.memory.placement import place
@@ -24,12 +28,14 @@ from ggufprobe.sources.locate import ModelName
 from ggufprobe.sources.runnable import find_runnable
 from ggufprobe.speed import estimates, slices
 
+REPLY_TOKENS, REPLY_TOKENS_WITH_REASONING = 256, 2048
+
 
 class LoadedModel:
     """Every call starts from an empty cache. Close it, or use it in a `with` block."""
 
-    def __init__(self, model: Model, has_tokenizer: bool) -> None:
-        self._model, self._has_tokenizer = model, has_tokenizer
+    def __init__(self, model: Model, file: ModelFile) -> None:
+        self._model, self._file = model, file
         self.settings, self.vocabulary_size = model.settings, model.vocabulary_size
 
     def __enter__(self) -> "LoadedModel":
@@ -68,6 +74,35 @@ class LoadedModel:
         options.within(max_tokens, "max_tokens", 1, self.settings.context or 1)
         return self.detokenize(batching.generate(self._model, [self._tokens(prompt)], max_tokens)[0].tokens)
 
+    def chat(
+        self,
+        messages: str | Sequence[dict[str, Any]],
+        max_tokens: int | None = None,
+        *,
+        tools: Sequence[dict[str, Any]] | None = None,
+        reasoning: bool | None = None,
+    ) -> str:
+        """The greedy reply to one question, or to messages with a `role` and `content`, through the file's template.
+
+        It is as the model wrote it, with any reasoning. `reasoning` turns a thinking model's on or off.
+        """
+        options.within(max_tokens, "max_tokens", 1, self.settings.context or 1)
+        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        examples = [Example(read_messages(turns), None, read_tools(list(tools)) if tools else None)]
+        template = template_of(self._file, examples)
+        if not template.text:
+            raise InputError(f"{self._file.name} has no chat template. Write the prompt yourself, for `generate`.")
+        chats = chats_for(template, examples, reasoning)
+        if chats.raw[0] or chats.tools_unseen:
+            raise InputError(
+                f"The chat template of {self._file.name} {'fails on this chat' if chats.raw[0] else 'leaves tools out'}. "
+                "Give only plain turns of the user and the assistant, or write the prompt yourself, for `generate`."
+            )
+        tokens = self._tokens(self.tokenize(chats.prompts[0], special=True))
+        room = max(1, (self.settings.context or 1) - len(tokens))
+        limit = max_tokens or min(room, REPLY_TOKENS_WITH_REASONING if chats.thinks else REPLY_TOKENS)
+        return self.detokenize(batching.generate(self._model, [tokens], limit)[0].tokens)
+
     def time_prefill(self, tokens: int = 512, *, depth: int = 0, repetitions: int = 3) -> Speed:
         return self._timed("prefill", tokens, depth, repetitions)
 
@@ -87,7 +122,7 @@ class LoadedModel:
         return Speed(phase, tokens, depth, self.settings.threads, speed, samples=samples, repetitions=repetitions)
 
     def _with_tokenizer(self) -> Model:
-        if not self._has_tokenizer:  # the engine would abort the process
+        if self._file.token(0) is None:  # the engine would abort the process
             raise InputError("This model has no token list, so it takes and gives token numbers only.")
         return self._model
 
@@ -111,4 +146,4 @@ def load(model: ModelName, *, progress: Progress = silent, **flags: Unpack[Engin
         sizer = Sizer(worker, file, file.paths[0], capacity_of(machine))
         resolved = place(sizer, settings[0])
         sizer.allocate(resolved)
-    return LoadedModel(Model(file.paths[0], resolved), has_tokenizer=file.token(0) is not None)
+    return LoadedModel(Model(file.paths[0], resolved), file)
