@@ -46,7 +46,7 @@ class LossyStream:
 def protect() -> None:
     """Call it first. A closed stream becomes the null device, so that no file takes its descriptor."""
     for name, mode in [("stdin", "r"), ("stdout", "w"), ("stderr", "w")]:
-        stream = getattr(sys, name) or open(os.devnull, mode, errors="replace")  # noqa: PTH123, SIM115 (stays open)
+        stream: Any = getattr(sys, name) or open(os.devnull, mode, errors="replace")  # noqa: PTH123, SIM115
         setattr(sys, name, stream if mode == "r" else LossyStream(stream))
     for number in HANG_UPS:
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup it is ignored, and stays so

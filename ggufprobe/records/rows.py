@@ -72,7 +72,7 @@ def _speeds_side_by_side(entry: "Entry") -> Row:
 
 
 def _facts(entry: "Entry") -> Row:
-    own: Row = {"backend": entry.backend, "load_s": entry.load_s, "server_command": entry.server_command}
+    own: Row = {key: getattr(entry, key) for key in ("backend", "placement", "load_s", "server_command")}
     return _flat(entry.file, "file_") | _flat(entry.memory, "memory_") | (own if entry.settings else {})
 
 
