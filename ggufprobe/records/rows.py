@@ -47,18 +47,18 @@ def _rows(record: "Record") -> Iterator[Row]:
 
 
 def _results(record: "Record", entry: "Entry") -> Iterator[Row]:
-    """A file that is judged has one row, with its speeds side by side. Any other has one for each test."""
+    """`bench` has a row for each test. Elsewhere a file has one, with its speeds side by side."""
     settings = _flat(entry.settings)
-    if record.recommendation or any(each.verdict or each.quality for each in record.models):
-        chosen = record.recommendation is not None and record.recommendation.name == entry.name
-        verdict = {"recommended": chosen} | _flat(entry.verdict, "verdict_")
-        yield verdict | _flat(entry.quality) | _speeds_side_by_side(entry) | settings | {"error": entry.error}
-        return
-    for speed in entry.speed:
-        test = {"test": speed.test, **_flat(speed)}
-        yield test | settings | {"threads": speed.threads or settings.get("threads"), "error": speed.error}
-    if not entry.speed:
-        yield settings | {"error": entry.error}
+    chosen: Row = {"recommended": record.recommendation.name == entry.name} if record.recommendation else {}
+    if record.command == "bench" and entry.speed:
+        for speed in entry.speed:
+            own = {"threads": speed.threads or settings.get("threads"), "error": speed.error}
+            yield {"test": speed.test, **_flat(speed), **settings, **own, **chosen}
+    elif entry.inspection and entry.inspection.tensors:
+        yield from (_flat(tensor, "tensor_") for tensor in entry.inspection.tensors)
+    else:
+        results = _flat(entry.verdict, "verdict_") | _flat(entry.quality) | _speeds_side_by_side(entry)
+        yield chosen | results | settings | {"error": entry.error}
 
 
 def _speeds_side_by_side(entry: "Entry") -> Row:
