@@ -144,7 +144,7 @@ WHOLE = as_llama_bench_prints(RESULTS[:2])
     ids=["logs around", "logs between", "lines", "no bracket", "error", "cut"],
 )
 def test_llama_bench_as_people_capture_it(tmp_path, text, tests, note):
-    (tmp_path / "theirs.json").write_bytes(text.encode())
+    (tmp_path / "theirs.json").write_bytes(text.encode().replace(b"GPU |", "Ġ".encode()[:1]))  # as logs cut lists
     record = report(tmp_path / "theirs.json")
     assert [row.test for row in record.lineup.standings] == tests
     assert [note in each for each in record.notes] == ([True] if note else [])

@@ -94,8 +94,9 @@ class LoadedModel:
             raise InputError(f"{self._file.name} has no chat template. Write the prompt yourself, for `generate`.")
         chats = chats_for(template, examples, reasoning)
         if chats.raw[0] or chats.tools_unseen:
+            fault = "fails on this chat" if chats.raw[0] else "leaves tools out"
             raise InputError(
-                f"The chat template of {self._file.name} {'fails on this chat' if chats.raw[0] else 'leaves tools out'}. "
+                f"The chat template of {self._file.name} {fault}. "
                 "Give only plain turns of the user and the assistant, or write the prompt yourself, for `generate`."
             )
         tokens = self._tokens(self.tokenize(chats.prompts[0], special=True))

@@ -104,7 +104,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
     if len(content) > LARGEST_FILE_BYTES:
         raise InputError(f"{path} is over {LARGEST_FILE_BYTES // 10**6} MB, the limit for a record. {READ_REMEDY}")
     try:
-        text = content.decode(json.detect_encoding(content)).strip()  # Windows PowerShell's `>` writes UTF-16
+        # Windows PowerShell's `>` writes UTF-16. A log line may cut a character in two, which only `decoded` minds.
+        text = content.decode(json.detect_encoding(content), "surrogateescape").strip()
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. {READ_REMEDY}") from error
     if not text:
@@ -115,6 +116,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
 def decoded(text: str, shape: type[Shape], path: str | os.PathLike[str]) -> Shape:
     try:
         return msgspec.json.decode(text, type=shape)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. {READ_REMEDY}") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a record, or is damaged: {str(error)[:200]}. {READ_REMEDY}") from error
 

@@ -13,15 +13,16 @@ from ggufprobe.records.record import Comparison, Entry, Record
 from ggufprobe.records.rows import RAW, Row
 from ggufprobe.render.text import printable
 
-COLUMNS = ["source", "model", "test", "threads", "section", "item", "measure", "value", "low", "high", "text"]
-COLUMNS += ["parallel", "settings"]  # last, where they move no column that a script reads by its place
 # A part of the record that has one of these passes it on to every row beneath it.
-INHERITED = ["source", "model", "test", "threads", "parallel"]
+INHERITED = ["source", "model", "test", "threads"]
+LINEUP_COLUMNS = ["parallel", "settings"]  # elsewhere, a model's name holds the settings that vary
+OWN_COLUMNS = ["section", "item", "measure", "value", "low", "high", "text"]
 
 
 def measurements(record: Record) -> str:
-    standings = record.lineup.standings if record.lineup else []
-    return _table(COLUMNS, _walk(record, [], [], {}, varied_keys(standings)), ",")
+    columns = INHERITED + (LINEUP_COLUMNS if record.lineup else []) + OWN_COLUMNS
+    varied = varied_keys(record.lineup.standings) if record.lineup else []
+    return _table(columns, _walk(record, [], [], {}, varied), ",")
 
 
 def rows(record: Record) -> str:
@@ -50,10 +51,8 @@ def _walk(part: object, path: list[str], item: list[str], context: Row, varied: 
         context = context | {key: value for key in INHERITED if (value := getattr(part, key, None)) is not None}
         if isinstance(part, Entry | Comparison):
             context["model"] = part.name
-        if isinstance(part, Entry) and part.settings:
-            context["parallel"] = part.settings.parallel
         if isinstance(part, Standing | MissingTest):
-            context["settings"] = settings_text(part, varied)
+            context |= {"parallel": part.parallel, "settings": settings_text(part, varied)}
         for field in part.__struct_fields__:
             if field not in RAW:
                 yield from _walk(getattr(part, field), [*path, field], item, context, varied)

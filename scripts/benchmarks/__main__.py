@@ -1,10 +1,11 @@
 import click
-from benchmarks import commands, headers, peers, predictions, repository
+from benchmarks import commands, gate, headers, peers, predictions, repository
 
 click.Group(
     commands=[
         peers.command,
         commands.command,
+        gate.command,
         headers.command,
         predictions.memory,
         predictions.speed,
