@@ -18,10 +18,10 @@ from benchmarks.running import FILE, GGUFPROBE, Run, heading, probe, row, run
 from ggufprobe.base import intervals
 from ggufprobe.examples import builtin
 from ggufprobe.host.facts import usable_cores
-from ggufprobe.parts.windows import DEFAULT_TOKENS, PROTOCOLS
+from ggufprobe.parts.windows import DEFAULT_TOKENS, WINDOWINGS
 
-WORKS = ["compare", "kld", "bench", "inspect"]
-CHUNK = PROTOCOLS["llama-perplexity"]
+WORKS = ["compare", "reuse", "kld", "bench", "inspect"]
+CHUNK = WINDOWINGS["llama-perplexity"]
 UNLIMITED_S = 10**6  # so that no workload is shrunk
 
 
@@ -68,14 +68,39 @@ class Peers:
             times = {name: sum(each.seconds for each in runs) for name, runs in parts.items()}
             return Run(sum(times.values()), ", ".join(f"{name} {seconds:.0f}" for name, seconds in times.items()))
 
-        ours, theirs = self.in_turns(
-            lambda: probe("compare", *self.models, *self.threads, "--time", UNLIMITED_S), stock
+        # --tokens keeps an undecided file from getting more than the peer scores.
+        ours, quick, theirs = self.in_turns(
+            lambda: self.fresh(*self.models, "--tokens", DEFAULT_TOKENS),
+            lambda: self.fresh(*self.models, "--quick"),
+            stock,
         )
         outside = statistics.median(1 - each.json["engine_s"] / each.seconds for each in ours)
-        parts = ", ".join(f"{name} {s:.0f}" for name, s in ours[-1].json["elapsed_s"].items() if name != "total")
-        _result(
-            "`compare`", ours, theirs, f"{outside:.0%} outside the engine. Ours: {parts}. Peers: {theirs[-1].output}"
-        )
+        parts = ", ".join(f"{name} {s:.1f}" for name, s in ours[-1].json["elapsed_s"].items() if name != "total")
+        note = f"{outside:.0%} outside the engine. Ours: {parts}. Peers: {theirs[-1].output}"
+        _result("`compare`", ours, theirs, note)
+        chosen = {each.json["recommendation"]["name"] for each in ours + quick}
+        _result("`compare --quick`", quick, theirs, f"Both recommend {', '.join(map(str, chosen))}")
+        (self.scratch / "run.json").write_text(ours[-1].output)
+        (again,) = self.in_turns(lambda: probe("report", self.scratch / "run.json", "--max-kld", 0.1))
+        _result("Judging again", again, ours, "Against the whole run")
+
+    def fresh(self, *arguments: object) -> Run:
+        """Each run has an empty cache of its own."""
+        with tempfile.TemporaryDirectory() as cache:
+            return probe("compare", *arguments, *self.threads, "--time", UNLIMITED_S, GGUFPROBE_CACHE=cache)
+
+    def reuse(self) -> None:
+        """A Q5_K_M file joins the three. A copy is a new file to the cache, so each round measures one."""
+        fourth = self.scratch / "Q5_K_M.gguf"
+        run(self.program("llama-quantize"), self.models[0], fourth, "Q5_K_M")
+        flags = "--only", "kld,answers", "--tokens", DEFAULT_TOKENS, *self.threads, "--time", UNLIMITED_S
+        whole, one = [], []
+        for round in range(self.rounds):
+            cache = self.scratch / f"cache-{round}"
+            whole.append(probe("compare", *self.models, fourth, *flags, GGUFPROBE_CACHE=cache))
+            copy = shutil.copy(fourth, self.scratch / "copy.gguf")
+            one.append(probe("compare", *self.models, copy, *flags, GGUFPROBE_CACHE=cache))
+        _result("One more file", one, whole, "Against a fresh run of all four")
 
     def kld(self, precision: float) -> None:
         text = self.scratch / "long.txt"  # Python's own manual: long enough, and on every machine
@@ -83,8 +108,8 @@ class Peers:
         reference, candidate = self.models[0], self.models[-1]
 
         def ours(tokens: int) -> tuple[Run, list[float]]:
-            flags = "--only", "kld", "--text", text, "--tokens", tokens, *self.threads
-            done = probe("compare", reference, candidate, *flags)
+            flags = "--only", "kld", "--text", text, "--tokens", tokens
+            done = self.fresh(reference, candidate, *flags)
             return done, done.json["models"][1]["quality"]["kld"]["window_means"]
 
         def theirs(tokens: int) -> tuple[Run, list[float]]:
@@ -163,5 +188,7 @@ def command(
     heading("Work", "ggufprobe", "Peer", "Ratio", "Notes")
     with tempfile.TemporaryDirectory() as scratch:
         peers = Peers(programs, models, threads, rounds, Path(scratch))
-        for work in only:
-            getattr(peers, work)(*[precision / 100] * (work == "kld"))
+        works = peers.compare, peers.reuse, lambda: peers.kld(precision / 100), peers.bench, peers.inspect
+        for name, work in zip(WORKS, works, strict=True):
+            if name in only:
+                work()

@@ -6,8 +6,8 @@ import llama_cpp
 import numpy as np
 
 from ggufprobe.examples import builtin
-from ggufprobe.jobs.compare.task import BUILTIN_ANSWER_TOKENS
-from ggufprobe.jobs.compare.workload import Workload
+from ggufprobe.parts.answers import BUILTIN_REPLY_TOKENS
+from ggufprobe.parts.drift import TEXT_TOKENS
 
 path, threads = sys.argv[1], int(sys.argv[2])
 model = llama_cpp.Llama(path, n_ctx=4096, n_threads=threads, n_threads_batch=threads, verbose=False)
@@ -18,6 +18,6 @@ for prompt in builtin.CLEAR_PROMPTS + builtin.OPEN_PROMPTS:
     logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(model.ctx, -1), (model.n_vocab(),))
     print(np.argpartition(logits, -10)[-10:])
 for question in builtin.questions():
-    print(model.create_chat_completion(question.messages, max_tokens=BUILTIN_ANSWER_TOKENS, temperature=0))
+    print(model.create_chat_completion(question.messages, max_tokens=BUILTIN_REPLY_TOKENS, temperature=0))
 for prompt in builtin.OPEN_PROMPTS:
-    print(model.create_completion(prompt, max_tokens=Workload().text_tokens, temperature=0))
+    print(model.create_completion(prompt, max_tokens=TEXT_TOKENS, temperature=0))
