@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ggufprobe.jobs.report import report as report
     from ggufprobe.jobs.round import round_values as round_values
     from ggufprobe.jobs.serve import serve as serve
+    from ggufprobe.jobs.tune.command import tune as tune
     from ggufprobe.records.record import Record as Record
     from ggufprobe.records.store import read_record as read_record
     from ggufprobe.render.charts import chart_svg as chart_svg
@@ -37,6 +38,7 @@ else:
         **{f"jobs.{name}": [name] for name in ("bench", "demo", "formats", "inspect", "machine", "serve")},
         "jobs.compare.command": ["compare"],
         "jobs.fit.command": ["fit"],
+        "jobs.tune.command": ["tune"],
         "jobs.list": ["list_models"],
         "jobs.report": ["report"],
         "jobs.round": ["round_values"],

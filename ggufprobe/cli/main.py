@@ -13,7 +13,20 @@ from ggufprobe import __version__
 from ggufprobe.base.errors import ProbeError
 from ggufprobe.cli import streams
 
-COMMANDS = ["compare", "demo", "inspect", "list", "formats", "round", "fit", "bench", "machine", "serve", "report"]
+COMMANDS = [
+    "compare",
+    "demo",
+    "inspect",
+    "list",
+    "formats",
+    "round",
+    "fit",
+    "bench",
+    "tune",
+    "machine",
+    "serve",
+    "report",
+]
 BUG_STATUS = 70  # Python's own, 1, would read as a failed check
 
 

@@ -1,5 +1,5 @@
 import click
-from benchmarks import commands, gate, headers, peers, predictions, repository
+from benchmarks import commands, drafting, gate, headers, peers, predictions, repository, tuning
 
 click.Group(
     commands=[
@@ -10,6 +10,8 @@ click.Group(
         predictions.memory,
         predictions.speed,
         repository.command,
+        tuning.command,
+        drafting.command,
     ],
     help="Prints the tables of docs/performance.md. Run it on a machine that is doing nothing else.",
 )(prog_name="scripts/benchmark")

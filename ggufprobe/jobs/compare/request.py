@@ -34,22 +34,22 @@ File = str | os.PathLike[str]
 def read_task(
     *,
     only: options.Words,
-    quick: bool,
-    examples: Examples | None,
-    columns: str | Mapping[str, str] | None,
-    system: File | None,
-    match: str | Scorer | None,
-    max_tokens: int | None,
-    reasoning: bool | str | None,
-    prompts: File | Sequence[str] | None,
-    text: File | None,
-    tokens: int | str | None,
-    protocol: str | None,
-    depths: list[int],
-    min_speed: float | None,
+    quick: bool = False,
+    examples: Examples | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    system: File | None = None,
+    match: str | Scorer | None = None,
+    max_tokens: int | None = None,
+    reasoning: bool | str | None = None,
+    prompts: File | Sequence[str] | None = None,
+    text: File | None = None,
+    tokens: int | str | None = None,
+    protocol: str | None = None,
+    depths: Sequence[int] = (),
+    min_speed: float | None = None,
     context: int,
-    saved: SavedReference | None,
-    saves_reference: bool,
+    saved: SavedReference | None = None,
+    saves_reference: bool = False,
 ) -> Task:
     chosen = set(options.choices(only, "--only", PARTS))
     parts, named = chosen or set(PARTS), set(chosen)
@@ -81,7 +81,7 @@ def read_task(
         prompts=_builtin_prompts() if prompts is None else [Prompt(line, "user") for line in read_prompts(prompts)],
         text_digest=key_of(whole_text),
         protocol=protocol or "windows",
-        depths=depths,
+        depths=list(depths),
     )
     all_tokens = tokens is None and text is not None and protocol == "llama-perplexity"
     task = Task(

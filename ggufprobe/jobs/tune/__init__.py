@@ -1,0 +1,1 @@
+"""`tune`: the fastest settings for one file on this machine."""

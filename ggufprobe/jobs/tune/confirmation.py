@@ -1,0 +1,44 @@
+"""Times two settings again in fresh rounds: the fastest of many noisy timings is partly the luckiest."""
+
+import math
+import statistics
+import time
+from collections import defaultdict
+
+from ggufprobe.base import intervals
+from ggufprobe.base.estimate import Estimate
+from ggufprobe.jobs.tune.race import LEAST_GAIN
+from ggufprobe.jobs.tune.trials import Trials, Tried
+
+LOOKS = [4, 8, 16]  # rounds after which it may stop. The interval allows for all three.
+FEWEST_ROUNDS = 3  # even when time is up: fewer could show no gain at all
+
+
+def confirm(trials: Trials, winner: Tried, baseline: Tried, deadline: float) -> Estimate | None:
+    """The winner's speed over the baseline's on the whole workload. None if either fails.
+
+    Afterwards both hold the samples of these rounds alone.
+    """
+    assert winner.costs
+    workload, logs = trials.workload, list[float]()
+    winner.samples, baseline.samples = defaultdict(list), defaultdict(list)
+    for count in range(1, LOOKS[-1] + 1):
+        start = time.monotonic()
+        costs = trials.round([winner, baseline] if count % 2 else [baseline, winner], workload.tokens, winner.costs)
+        if len(costs) < 2:
+            return None
+        logs.append(math.log(workload.seconds(costs[baseline]) / workload.seconds(costs[winner])))
+        if count >= FEWEST_ROUNDS and 2 * time.monotonic() - start > deadline:
+            break
+        if count in LOOKS and (is_gain(speedup := _ratio(logs)) or speedup.value < LEAST_GAIN):
+            break
+    return _ratio(logs)
+
+
+def is_gain(speedup: Estimate) -> bool:
+    return speedup.value >= LEAST_GAIN and speedup.excludes(1)
+
+
+def _ratio(logs: list[float]) -> Estimate:
+    quantile = intervals.t_quantile(len(logs) - 1, intervals.SIGNIFICANCE / 2 / len(LOOKS))
+    return intervals.around(math.exp(statistics.fmean(logs)), quantile * statistics.stdev(logs) / math.sqrt(len(logs)))
