@@ -1,8 +1,11 @@
 import getpass
 import json
 import platform
+import shutil
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 from tiny_models import CACHE_HEADS, HEADS, LAYERS, WIDTH, write_model
 
@@ -52,6 +55,56 @@ def test_llama_benchs_flags(tiny, cli):
             assert row["first_token_s"] > 0
         assert row["median_latency_s"] <= row["p99_latency_s"]
     assert [each["measure"] for each in record["comparisons"]][2:4] == ["tg8", "pp16 @ d300"]
+
+
+def test_a_prompt_and_its_reply_as_one_test_and_a_comma_in_a_name(tiny, cli, tmp_path):
+    model = shutil.copy(tiny.F16, tmp_path / "a,b.gguf")
+    done = cli("bench", "-m", model, "-p", 0, "-n", 0, "-pg", "16,4", "-c", "1k", "-r", 2, "--json")
+    entry = json.loads(done.stdout)["models"][0]
+    (row,) = entry["speed"]
+    assert (row["phase"], row["prompt_tokens"], row["tokens"], entry["settings"]["context"]) == ("both", 16, 4, 1024)
+    assert [(sample["tokens"], len(sample["step_seconds"])) for sample in row["samples"]] == [(20, 4)] * 2
+    with pytest.raises(InputError, match="-pg"):
+        bench(tiny.F16, prompt_and_generate="16")
+
+
+def test_a_sweep_ends_with_its_best_row_and_that_rows_command(tiny):
+    record = bench(tiny.F16, threads=1, threads_batch="1,2", prompt=16, generate=8, repetitions=1)
+    seconds = {e.name: sum(row.tokens / row.tokens_per_s.value for row in e.speed) for e in record.models}
+    best = next(entry for entry in record.models if entry.name == min(seconds, key=seconds.get))
+    assert record.recommendation.name == best.name
+    assert [[row.threads for row in entry.speed] for entry in record.models] == [[1, 1], [2, 1]]
+    text = ggufprobe.to_text(record)
+    assert text.splitlines()[-1] == best.server_command
+    assert f"-tb {best.settings.threads_batch}" in best.server_command
+    assert "limited by memory speed" in " ".join(text.split())
+
+
+def test_an_adapter_is_applied_and_counted(tiny, tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    adapter = write_adapter(tmp_path / "tuned.gguf", rank=64)
+    with ggufprobe.load(tiny.F16) as plain, ggufprobe.load(tiny.F16, lora=adapter) as tuned:
+        assert abs(plain.logits("a w1") - tuned.logits("a w1")).max() > 0.1
+    without, entry = (ggufprobe.fit(tiny.F16, lora=lora).models[0] for lora in (None, adapter))
+    assert entry.memory.weights_bytes - without.memory.weights_bytes == pytest.approx(2 * 64 * WIDTH * 4, rel=0.05)
+    assert entry.settings.lora == ("~/tuned.gguf",)
+    wrong = write_adapter(tmp_path / "wrong.gguf", rank=8, width=WIDTH // 2)
+    assert "adapter wrong.gguf" in bench(tiny.F16, lora=wrong, **QUICK).models[0].error
+
+
+def write_adapter(path, rank, width=WIDTH):
+    writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 8)
+    for part, shape in {"a": (rank, width), "b": (width, rank)}.items():
+        writer.add_tensor(f"blk.0.ffn_down.weight.lora_{part}", random.standard_normal(shape, np.float32) / 4)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
 
 
 def test_a_combination_that_cannot_run_is_explained_and_the_rest_go_on(tiny, cli):

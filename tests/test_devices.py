@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from servers import far_away, serving
-from tiny_models import write_model
+from tiny_models import Type, write_model
 
 import ggufprobe
 from ggufprobe import InputError, ResourceError, Step, bench
@@ -82,12 +82,22 @@ def test_a_load_that_runs_out_of_memory_steps_down_and_says_so(dense, device, ov
     assert entry.speed[1].device_share < 1
 
 
-def test_a_given_offload_is_never_changed(dense, device, request):
+def test_a_given_offload_is_never_changed(dense, device):
     with pytest.raises(ResourceError, match=r"on RPC0 at -ngl 13.*Leave out -ngl"):
         bench(dense, gpu_layers=99, **QUICK, **device)
     too_many, few = bench(dense, gpu_layers="99,2", force=True, **QUICK, **device).models
     assert "allocate" in too_many.error
     assert few.speed[1].tokens_per_s
+
+
+def test_quality_does_not_depend_on_the_reference_fitting_the_device(dense, device, tmp_path):
+    smaller = write_model(tmp_path / "smaller.gguf", Type.Q4_0, layers=LAYERS)
+    flags = {"only": "kld", "tokens": 127, "context": 256, **SMALL}
+    without = ggufprobe.compare(dense, smaller, devices="none", **flags).models[1]
+    reference, candidate = ggufprobe.compare(dense, smaller, gpu_layers=99, **flags, **device).models
+    assert reference.settings.gpu_layers < candidate.settings.gpu_layers == LAYERS + 1
+    assert "does not fit at -ngl 99" in reference.notes[0]
+    assert candidate.quality.kld.mean.value == pytest.approx(without.quality.kld.mean.value, rel=0.05)
 
 
 def test_a_trace_on_a_device_accounts_for_the_weights(mixture, device):

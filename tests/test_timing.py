@@ -8,13 +8,14 @@ import statistics
 import pytest
 
 from ggufprobe.base.estimate import Estimate
-from ggufprobe.records.machine import Machine
+from ggufprobe.host import rapl
+from ggufprobe.records.machine import Device, Machine
 from ggufprobe.records.settings import Settings
 from ggufprobe.records.speed import Sample, Speed
-from ggufprobe.speed import estimates, limits, noise
+from ggufprobe.speed import energy, estimates, limits, noise
 from ggufprobe.speed.slices import cut
 from ggufprobe.speed.stopping import Rule
-from ggufprobe.speed.traffic import Traffic
+from ggufprobe.speed.traffic import Exchange, Traffic
 
 RUNS = 400
 
@@ -113,3 +114,43 @@ def test_verdicts(rate, faults, resident, bound):
 def test_drift_is_noticed():
     row = Speed("decode", 128, 0, samples=[Sample(index, 8 * index, 8, 1 + index / 20) for index in range(16)])
     assert "drifted by -" in next(noise.row_warnings(row, Machine()))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "drifts"),
+    [([1, 1.2, 1.4], True), ([1, 1, 1, 1, 1.5, 1.5], True), ([1, 1, 2], False), ([2, 1, 1], False), ([1, 2], False)],
+)
+def test_a_prompt_that_keeps_slowing_is_noticed_and_one_slow_sample_is_not(seconds, drifts):
+    # Its second micro-batch is slower by nature.
+    samples = [Sample(0, depth, 512, each * (1 + depth / 512)) for each in seconds for depth in (0, 512)]
+    notes = list(noise.row_warnings(Speed("prefill", 1024, 0, samples=samples), Machine()))
+    assert ["pp1024 drifted by -" in note for note in notes] == ([True] if drifts else [])
+
+
+def test_no_sample_is_rejected_when_the_placement_is_not_certain():
+    assert limits.possible(Sample(0, 0, 1, 0.001, [0.001]), GIGABYTE._replace(certain=False), {"RAM": 50e9}, 2**25)
+
+
+@pytest.mark.parametrize(("round_trip_s", "bound"), [(0.05, "network"), (0.001, "compute")])
+def test_the_network_is_the_limit_when_it_takes_most_of_a_token(round_trip_s, bound):
+    traffic = Traffic({"RPC0": 1e9}, {256: {}, 512: {}}, 1, {"RPC0": Exchange(1, 10**6)})
+    device = Device("RPC0", "", "RPC", round_trip_s=round_trip_s, link_bytes_per_s=1e8)
+    row = Speed("decode", 1, 0, 2, Estimate(10), samples=[Sample(0, 0, 1, 0.1, [0.1], 0, 50e9)])
+    row = limits.explained(row, traffic, None, [device])
+    assert (row.bound, row.network_share) == (bound, pytest.approx(10 * round_trip_s + 0.1))
+
+
+def test_power_is_taken_between_the_counters_ticks():
+    assert energy.watts([(1.0, 100), (1.1, 150), (1.2, 200)]) == pytest.approx(500)
+    assert energy.watts([(1.0, 100)]) is None
+    assert energy.watts([(1.0, 100), (1.1, 5), (1.2, 200)]) is None
+
+
+def test_rapl_counts_packages_and_their_memory_once(tmp_path, monkeypatch):
+    for zone, name in {"0": "package-0", "0-0": "core", "0-1": "dram", "1": "psys"}.items():
+        (folder := tmp_path / f"intel-rapl-{zone}").mkdir()
+        (folder / "name").write_text(f"{name}\n")
+        (folder / "energy_uj").write_text("1500000\n")
+    monkeypatch.setattr(rapl, "ROOT", tmp_path)
+    monkeypatch.setattr(rapl, "ZONES", "intel-rapl-*")  # Windows takes no colon
+    assert rapl.joules() == 3

@@ -45,8 +45,8 @@ def used_bytes() -> dict[int, int]:
 
 
 def growth(card: Any, before: dict[int, int]) -> int:
-    """Of a card's used memory, since `used_bytes` gave `before`. 0 for one that the driver does not know."""
-    index, now = _ask(lambda nvml: nvml.nvmlDeviceGetIndex(card)) if card else None, used_bytes()
+    """Of a card's used memory, since `used_bytes` gave `before`."""
+    index, now = _ask(lambda nvml: nvml.nvmlDeviceGetIndex(card)), used_bytes()
     return max(0, now[index] - before[index]) if index in now and index in before else 0
 
 

@@ -23,17 +23,23 @@ def overhead_of(device: int) -> Overhead:
     props = ggml.device_props(device)
     if not props.total:  # CUDA says so of a card that is too full to open, and others of one that draws on RAM
         return Overhead(0 if name.startswith((b"CUDA", b"ROCm")) else None, 0)
-    context_bytes = nvml.growth(nvml.card_at(props.device_id), before) if before else 0
-    running_bytes = _running_bytes(device) if props.free >= LEAST_ROOM_BYTES else LEAST_ROOM_BYTES
+    card = nvml.card_at(props.device_id) if before else None
+    # The driver's count for this process holds while others start and end. Where there is none, the card's serves.
+    context_bytes = (nvml.own_bytes(card) or nvml.growth(card, before)) if card else 0
+    running_bytes = _running_bytes(device, card) if props.free >= LEAST_ROOM_BYTES else LEAST_ROOM_BYTES
     return Overhead(props.free + context_bytes, context_bytes + running_bytes)
 
 
-def _running_bytes(device: int) -> int:
+def _running_bytes(device: int, card: object) -> int:
+    def held() -> int:
+        props = ggml.device_props(device)
+        return (nvml.own_bytes(card) if card else None) or int(props.total - props.free)
+
     with Workbench(device) as bench:
         matrices = [bench.tensor(type_id, WIDTH, WIDTH) for type_id in (F16, Q8_0)]
         inputs = [bench.tensor(F32, WIDTH, tokens) for tokens in (1, TOKENS)]
         graph = bench.graph([ggml.mul_mat(bench.context, matrix, each) for matrix in matrices for each in inputs])
         bench.allocate()
-        free = ggml.device_props(device).free
+        before = held()
         bench.seconds(graph)
-        return max(0, int(free - ggml.device_props(device).free))
+        return max(0, held() - before)

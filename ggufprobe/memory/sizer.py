@@ -1,6 +1,5 @@
 """What a model needs under given settings, from the engine's dry run in a worker."""
 
-import bisect
 import functools
 import re
 import tempfile
@@ -95,26 +94,6 @@ class Sizer:
         if IMAGINED_GPU in self.capacity.devices:
             return [] if settings.devices == NO_DEVICES else [IMAGINED_GPU]
         return self._worker.run(device_names, settings)
-
-    def resolve(self, settings: Settings) -> Settings:
-        """Fills in what was left open: `-c 0` is the trained context, and the GPU gets as many layers as fit."""
-        settings = replace(settings, context=settings.context or self.file.count("context_length") or CONTEXT_STEP)
-        if not self.capacity.devices:
-            return replace(settings, gpu_layers=0)
-        if settings.gpu_layers is None:
-            return replace(settings, gpu_layers=self.most_gpu_layers(settings))
-        return replace(settings, gpu_layers=min(settings.gpu_layers, self.layers + 1))  # the output is one more
-
-    def fits_devices(self, settings: Settings) -> bool:
-        return (self.capacity.device_margin(self.needed(settings)) or 0) >= 0
-
-    def most_gpu_layers(self, settings: Settings) -> int:
-        counts = range(1, self.layers + 2)
-        if self.fits_devices(replace(settings, gpu_layers=counts[-1])):
-            return counts[-1]
-        return bisect.bisect(
-            counts, False, key=lambda count: not self.fits_devices(replace(settings, gpu_layers=count))
-        )
 
     def describe(self, settings: Settings, prompt: int | None = None, deepest: int | None = None) -> Memory:
         """The peak is for a `prompt` (by default one micro-batch) and a sequence that grows to `deepest` tokens."""

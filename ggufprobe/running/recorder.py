@@ -35,12 +35,17 @@ def _with_speeds(entry: Entry, timer: Timer) -> Entry:
 class Recorder:
     """Times the steps of a run, and saves its record after each. Ctrl-C leaves the block as `Interrupted`."""
 
-    def __init__(self, assemble: Callable[[], Record], workers: Workers, progress: Progress, start: float) -> None:
-        """`assemble` gives the record of all that has been measured so far. `start` is by `time.monotonic`."""
+    def __init__(
+        self, assemble: Callable[[], Record], workers: Workers, progress: Progress, start: float, *, keep: bool = True
+    ) -> None:
+        """`assemble` gives the record of all that has been measured so far. `start` is by `time.monotonic`.
+
+        Without `keep`, nothing is saved: the run is a step of another.
+        """
         self._assemble, self._workers, self._progress, self._start = assemble, workers, progress, start
         self._elapsed_s = {"load": time.monotonic() - start}
         self._saved: SavedRun | None = None
-        self._can_save = True
+        self._can_save = keep
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
