@@ -1,10 +1,11 @@
 import click
-from benchmarks import commands, drafting, gate, headers, peers, predictions, repository, tuning
+from benchmarks import commands, devices, drafting, gate, headers, peers, predictions, repository, tuning
 
 click.Group(
     commands=[
         peers.command,
         commands.command,
+        devices.command,
         gate.command,
         headers.command,
         predictions.memory,
