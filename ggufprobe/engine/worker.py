@@ -47,7 +47,6 @@ class Worker:
         self,
         *,
         engine: bool = True,
-        shared: IO[bytes] | None = None,
         environment: dict[str, str] | None = None,
         limit_s: float | None = None,
     ) -> None:
@@ -60,7 +59,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env={**os.environ, **ENVIRONMENT, **python_environment, **(environment or {}), "PYTHONPATH": search_path},
-            **system.child_options(shared),
+            **system.child_options(),
         )
         self.process = psutil.Process(self._popen.pid)
         self.engine_s = 0.0

@@ -148,20 +148,13 @@ def interpreter() -> tuple[str, dict[str, str]]:
     return sys.executable, {}
 
 
-def child_options(shared: IO[bytes] | None) -> dict[str, Any]:
-    """Popen options for a child that Ctrl-C does not reach, and that can `open_shared` the given temporary file."""
+def child_options() -> dict[str, Any]:
+    """Popen options for a child that Ctrl-C does not reach."""
     if sys.platform == "win32":
         import subprocess
 
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"process_group": 0, "pass_fds": [shared.fileno()] if shared else []}
-
-
-def open_shared(name: str | int) -> IO[bytes]:
-    """Opens a parent's `tempfile.TemporaryFile` by its `name`: a path on Windows, an inherited descriptor elsewhere."""
-    if sys.platform == "win32":
-        return os.fdopen(os.open(str(name), os.O_RDWR | os.O_BINARY | os.O_TEMPORARY), "r+b")
-    return os.fdopen(os.dup(int(name)), "r+b")
+    return {"process_group": 0}
 
 
 def extend_sparse(file: IO[bytes], length: int) -> None:
