@@ -120,6 +120,8 @@ def make_plan(
     engine = first.run(describe_engine, servers)
     if demand.decode_depths and any(each.settings.gpu_layers != 0 for each in asked):
         engine = with_device_speeds(engine, servers, first)
+    if first.ended:  # a probe that aborts costs no file its results
+        workers.end(asked[0].name)
     machine = msgspec.structs.replace(machine, engine=engine)
     capacity = capacity_of(machine)
     # Even a dry run holds a process's share of each GPU.
@@ -158,6 +160,8 @@ def _placed(
     try:
         model = _sized(asked, machine, demand, workers, place)
         assert model
+        if model.settings.devices == NO_DEVICES != asked.settings.devices:
+            return replace(model, notes=("No device has room for any of it, so it ran on the processor alone.",))
         margin = capacity_of(machine).device_margin(model.needed)
         if not may_leave or model.automatic or margin is None or margin >= 0:
             return model
