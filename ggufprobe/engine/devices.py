@@ -15,6 +15,7 @@ from ggufprobe.records.memory import RAM
 from ggufprobe.records.settings import NO_DEVICES, Settings
 
 CPU, GPU, INTEGRATED_GPU, META = 0, 1, 2, 4
+UNIFIED_BACKENDS = ("MTL", "Metal")
 SHARED = "shared"  # the pool of `-sm tensor`, for which the engine joins its devices into one
 
 
@@ -50,13 +51,15 @@ def _describe(device: int) -> Device:
         backend=backend,
         total_bytes=props.total or None,
         free_bytes=props.free if props.total else None,
-        shares_ram=props.type == INTEGRATED_GPU or backend in ("MTL", "Metal"),
+        shares_ram=props.type == INTEGRATED_GPU or backend in UNIFIED_BACKENDS,
     )
 
 
 def _with_overhead(device: int) -> Device:
     """A server's overhead is its own, and that of a GPU with no memory of its own shows in the process's size."""
-    if _backend_of(device) in (rpc.BACKEND, "MTL", "Metal") or ggml.backend_dev_type(device) != GPU:
+    if _backend_of(device) == rpc.BACKEND:
+        return replace(_describe(device), free_bytes=rpc.free_bytes(device))
+    if _backend_of(device) in UNIFIED_BACKENDS or ggml.backend_dev_type(device) != GPU:
         return _describe(device)
     overhead = overhead_of(device)
     return replace(_describe(device), free_bytes=overhead.free_bytes, process_bytes=overhead.process_bytes)

@@ -51,6 +51,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "backend_buft_alloc_buffer": (_P, _P, c_size_t),
     "backend_buft_get_alloc_size": (c_size_t, _P, _P),
     "backend_buft_get_device": (_P, _P),
+    "backend_buft_get_max_size": (c_size_t, _P),
     "backend_buft_is_host": (c_bool, _P),
     "backend_buft_name": (c_char_p, _P),
     "backend_dev_backend_reg": (_P, _P),

@@ -1,5 +1,6 @@
 """The client's side of llama.cpp's RPC back end, which makes another machine's devices look like GPUs."""
 
+import bisect
 import ctypes
 import functools
 import threading
@@ -13,6 +14,7 @@ from ggufprobe.engine.library import REINSTALL, captured_log, llama
 T = TypeVar("T")
 BACKEND = "RPC"
 ANSWER_S = 10.0
+TRIAL_STEP_BYTES = 2**20
 LOST = "Remote RPC server crashed"  # the engine's words as it aborts
 
 
@@ -38,6 +40,25 @@ def lent_devices(servers: str | None) -> list[int]:
             raise _absent(server)
         devices += lent
     return devices
+
+
+def free_bytes(device: int) -> int:
+    """llama.cpp's server calls all of a processor's RAM free, whatever limit it runs under, so that claim is tried.
+
+    An empty buffer costs it nothing, where a model that only just fits would leave it no room to work, and end it.
+    """
+    props, buffer_type = ggml.device_props(device), ggml.backend_dev_buffer_type(device)
+
+    def refused(size: int) -> bool:
+        buffer = ggml.backend_buft_alloc_buffer(buffer_type, size)
+        ggml.backend_buffer_free(buffer)
+        return not buffer
+
+    claims_all = props.free == props.total <= ggml.backend_buft_get_max_size(buffer_type)
+    if not claims_all or not refused(props.free):
+        return int(props.free)
+    sizes = range(0, props.free, TRIAL_STEP_BYTES)
+    return sizes[bisect.bisect_left(sizes, True, lo=1, key=refused) - 1]
 
 
 @functools.cache
