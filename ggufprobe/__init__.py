@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ggufprobe.jobs.load import LoadedModel as LoadedModel
     from ggufprobe.jobs.load import load as load
     from ggufprobe.jobs.machine import machine as machine
+    from ggufprobe.jobs.quantizing.mix import mix as mix
+    from ggufprobe.jobs.quantizing.sensitivity import sensitivity as sensitivity
     from ggufprobe.jobs.report import report as report
     from ggufprobe.jobs.round import round_values as round_values
     from ggufprobe.jobs.serve import serve as serve
@@ -40,6 +42,7 @@ else:
         "jobs.fit.command": ["fit"],
         "jobs.tune.command": ["tune"],
         "jobs.list": ["list_models"],
+        **{f"jobs.quantizing.{name}": [name] for name in ("mix", "sensitivity")},
         "jobs.report": ["report"],
         "jobs.round": ["round_values"],
         "jobs.load": ["LoadedModel", "load"],

@@ -47,3 +47,11 @@ def tiny(tmp_path_factory):
         kind.name: write_model(folder / f"tiny-{kind.name}.gguf", kind) for kind in (Type.F16, Type.Q8_0, Type.Q4_0)
     }
     return SimpleNamespace(**files, copy=Path(shutil.copy(files["F16"], folder / "tiny-copy.gguf")))
+
+
+@pytest.fixture(scope="session")
+def calibration(tmp_path_factory):
+    """A short text to calibrate on: two chunks of a tiny model's tokens."""
+    path = tmp_path_factory.mktemp("calibration") / "sums.txt"
+    path.write_text("".join(f"{number}*{number + 7}={number * (number + 7)};" for number in range(110)))
+    return path

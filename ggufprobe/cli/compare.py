@@ -4,8 +4,7 @@ import click
 
 from ggufprobe.cli import flags
 from ggufprobe.cli.output import output_options, run
-
-FILE = click.Path(dir_okay=False, readable=False)
+from ggufprobe.cli.quantizing import FILE, imatrix_options
 
 limit_options = flags.stacked(
     click.option("--max-kld", type=float, help="The most mean KL that passes.  [default: 0.05]"),
@@ -20,7 +19,8 @@ limit_options = flags.stacked(
 
 compare_options = flags.stacked(
     flags.listed("--formats", metavar="LIST", help="Make these candidates from the reference: Q8_0,Q4_K_M,..."),
-    click.option("--imatrix", type=FILE, help="An importance matrix for --formats."),
+    imatrix_options("An importance matrix for --formats, or auto to collect one."),
+    click.option("--out", type=click.Path(readable=False), metavar="FOLDER", help="Where to put the --formats files."),
     flags.listed("--cache-formats", metavar="LIST", help="Also try the reference with these caches: q8_0,q4_0."),
     flags.listed("--only", metavar="LIST", help="Some of speed, kld, odds, answers, drift."),
     click.option("--quick", is_flag=True, help="Measure only what decides, and stop each file once it is decided."),

@@ -23,6 +23,8 @@ COMMANDS = [
     "fit",
     "bench",
     "tune",
+    "sensitivity",
+    "mix",
     "machine",
     "serve",
     "report",

@@ -1,91 +1,98 @@
-"""Makes smaller formats of a file with the engine's quantizer, and keeps them for the next run."""
+"""Makes the stock formats of a file, and keeps them for the next run."""
 
-import hashlib
-import shutil
+import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
-from ggufprobe.base import units
-from ggufprobe.base.errors import InputError, ResourceError
-from ggufprobe.base.folders import CACHE_REMEDY, atomically, cache_folder, writing
+from ggufprobe.base.errors import InputError
+from ggufprobe.base.folders import CACHE_REMEDY, cache_folder, writing
 from ggufprobe.base.progress import Note, Progress, Step
+from ggufprobe.base.result_cache import ResultCache, key_of
 from ggufprobe.engine import quantizer
 from ggufprobe.engine.worker import Worker
 from ggufprobe.header.facts import fingerprint
-from ggufprobe.header.model_file import ModelFile
+from ggufprobe.header.model_file import ModelFile, read_model
+from ggufprobe.header.source import LocalFile
 from ggufprobe.header.tensor_types import TYPES, type_named
-from ggufprobe.host.facts import usable_cores
-from ggufprobe.quantize.imatrix import read_imatrix
-from ggufprobe.sources.locate import open_models
+from ggufprobe.quantize.imatrix import Imatrix
+from ggufprobe.quantize.making import is_whole, make_file, require_room, usual_name
 
 
-def make_formats(
-    source: ModelFile, recipes: Sequence[str], imatrix: Path | None, progress: Progress
-) -> list[ModelFile]:
+def require_unrounded(source: ModelFile) -> None:
     if rounded := sorted({t.type_name for t in source.tensors if t.type_id in TYPES and TYPES[t.type_id].bits < 16}):
         raise InputError(
             f"{source.name} is already quantized ({', '.join(rounded)}). Formats made from it would be rounded twice, "
             "and worse than real ones. Start from an F16, BF16 or F32 file."
         )
-    if imatrix and not set(read_imatrix(imatrix)) & {tensor.name for tensor in source.tensors}:
-        raise InputError(f"{imatrix.name} names no tensor of {source.name}. Give this model's importance matrix.")
-    folder = cache_folder() / "formats" / _identity(source, imatrix)
-    stem = Path(source.paths[0].name).stem.removesuffix(f"-{source.label}").removesuffix(f"-{source.label}".lower())
-    targets = {recipe: folder / f"{stem[:150]}-{recipe}.gguf" for recipe in recipes}
-    if not all(map(_whole, targets.values())):
-        with writing(folder, CACHE_REMEDY):
-            folder.mkdir(parents=True, exist_ok=True)
-            progress(Step("Preparing the formats"))
-            with FileLock(folder / ".lock"):  # another run may be making the same files
-                _make(source, {r: path for r, path in targets.items() if not _whole(path)}, imatrix, progress)
-    progress(Note(f"{', '.join(recipes)}: kept in {folder} for the next run. Delete that folder to free the space."))
-    return open_models(list(targets.values()), download=False)
 
 
-def _identity(source: ModelFile, imatrix: Path | None) -> str:
+def make_formats(
+    source: ModelFile,
+    recipes: Sequence[str],
+    *,
+    imatrix: Imatrix | None,
+    out: Path | None,
+    threads: int,
+    progress: Progress,
+) -> list[ModelFile]:
+    """In the cache, or in the folder `out`. There, a file is used again if it was made so, and is never replaced."""
+    identity, known = _identity(source, imatrix), ResultCache()
+    home = cache_folder() / "formats" / identity
+    targets = {each: (out or home) / usual_name(source, each, with_imatrix=bool(imatrix)) for each in recipes}
+
+    def is_made(path: Path) -> bool:
+        return is_whole(path) and (out is None or known.get(_mark(identity, path), bool) is not None)
+
+    def missing() -> dict[str, Path]:
+        return {recipe: path for recipe, path in targets.items() if not is_made(path)}
+
+    if missing():
+        progress(Step("Preparing the formats"))
+        with writing(home, CACHE_REMEDY):
+            home.mkdir(parents=True, exist_ok=True)
+            with FileLock(home / ".lock"):  # another run may be making the same files
+                wanted = missing()
+                if out and (taken := [path for path in wanted.values() if os.path.lexists(path)]):
+                    raise InputError(
+                        f"{taken[0]} exists, and was not made from this reference and importance matrix. "
+                        "Name it as a model to compare it, or move it, or choose another --out."
+                    )
+                sizes = _sizes(source, list(wanted), imatrix)
+                require_room({out or home: sum(sizes.values())})
+                for recipe, path in wanted.items():
+                    order = quantizer.Order(recipe, imatrix_name=imatrix.name if imatrix else None)
+                    size = sizes[recipe]
+                    make_file(source, path, order, imatrix=imatrix, size=size, threads=threads, progress=progress)
+                    known.put(_mark(identity, path), True)
+    kept = f"in {out}." if out else f"kept in {home} for the next run. Delete that folder to free the space."
+    progress(Note(f"{', '.join(recipes)}: {kept}"))
+    return [dataclasses.replace(read_model(LocalFile(path)), adapters=source.adapters) for path in targets.values()]
+
+
+def _identity(source: ModelFile, imatrix: Imatrix | None) -> str:
     """The fingerprint only samples the weights, so the time of the last change counts too."""
-    stamps = [fingerprint(source), *(path.stat().st_mtime_ns for path in source.paths)]
-    return hashlib.sha256(repr(stamps).encode() + (imatrix.read_bytes() if imatrix else b"")).hexdigest()[:16]
+    changed = [path.stat().st_mtime_ns for path in source.paths]
+    return key_of(fingerprint(source), changed, imatrix.key if imatrix else None)[:16]
 
 
-def _whole(path: Path) -> bool:
-    try:
-        return open_models(path, download=False)[0].complete
-    except InputError:
-        return False
+def _mark(identity: str, path: Path) -> str:
+    return key_of("made", identity, fingerprint(read_model(LocalFile(path))), path.stat().st_mtime_ns)
 
 
-def _make(source: ModelFile, targets: dict[str, Path], imatrix: Path | None, progress: Progress) -> None:
-    if not targets:
-        return
-    path, folder = source.paths[0], next(iter(targets.values())).parent
-    for leftover in folder.glob(".*.partial"):  # of a run that was killed
-        leftover.unlink()
-    importance = read_imatrix(imatrix) if imatrix else None
+def _sizes(source: ModelFile, recipes: list[str], imatrix: Imatrix | None) -> dict[str, int]:
     with Worker() as worker:
-        plans = {recipe: worker.run(quantizer.plan, path, recipe, bool(imatrix)) for recipe in targets}
-        if needy := [recipe for recipe, plan in plans.items() if plan.needs_imatrix]:
-            raise InputError(
-                f"{', '.join(needy)} cannot be made without an importance matrix. Give one with --imatrix FILE "
-                "(llama-imatrix makes it, and many model pages offer one), or leave that format out."
-            )
-        needed, free = sum(planned_bytes(source, plan) for plan in plans.values()), shutil.disk_usage(folder).free
-        if needed > free:
-            raise ResourceError(
-                f"The formats need {units.size(needed)} of disk, and {units.size(free)} is free. {CACHE_REMEDY}"
-            )
-        for done, (recipe, target) in enumerate(targets.items()):
-            progress(Step(f"Making {recipe}", done / len(targets)))
-            with atomically(target, CACHE_REMEDY) as partial:
-                try:
-                    worker.run(quantizer.quantize, path, partial, recipe, importance, usable_cores())
-                except BaseException:
-                    worker.close()  # before the partial file is removed, or the engine could create it again
-                    raise
+        plans = {recipe: worker.run(quantizer.plan, source.paths[0], recipe, bool(imatrix)) for recipe in recipes}
+    if not imatrix and (needy := [recipe for recipe, plan in plans.items() if plan.needs_imatrix]):
+        raise InputError(
+            f"{', '.join(needy)} cannot be made without an importance matrix. Add --imatrix auto, or --imatrix FILE, "
+            "or leave that format out."
+        )
+    return {recipe: _planned_bytes(source, plan) for recipe, plan in plans.items()}
 
 
-def planned_bytes(source: ModelFile, plan: quantizer.Plan) -> int:
+def _planned_bytes(source: ModelFile, plan: quantizer.Plan) -> int:
     changed = ((tensor, type_named(plan.types.get(tensor.name, ""))) for tensor in source.tensors)
     return source.size + sum(kind.size_of(tensor.weights) - tensor.bytes for tensor, kind in changed if kind)

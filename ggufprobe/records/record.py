@@ -12,6 +12,7 @@ from ggufprobe.records.contents import FileFacts, Format, Inspection, Rounding, 
 from ggufprobe.records.lineup import Lineup
 from ggufprobe.records.machine import Machine
 from ggufprobe.records.memory import Memory
+from ggufprobe.records.mixing import Mix, Probing, Sensitivity
 from ggufprobe.records.quality import Quality
 from ggufprobe.records.rows import Row, rows_of
 from ggufprobe.records.section import Section
@@ -111,6 +112,9 @@ class Record(Section, kw_only=True):
     lineup: Lineup | None = None
     tuning: Tuning | None = None
     drafts: list[Draft] = []
+    sensitivity: list[Sensitivity] = []  # worst first
+    probing: Probing | None = None
+    mix: Mix | None = None
 
     def rows(self) -> list[Row]:
         """One dictionary for each test or file, as `-o rows` prints them and `pandas.DataFrame` takes them."""

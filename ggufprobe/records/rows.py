@@ -26,6 +26,9 @@ def rows_of(record: "Record") -> list[Row]:
 
 
 def _rows(record: "Record") -> Iterator[Row]:
+    if record.command == "sensitivity":
+        yield from map(_flat, record.sensitivity)
+        return
     if record.lineup:
         sources = {source.source: source for source in record.lineup.sources}
         for standing in record.lineup.standings:

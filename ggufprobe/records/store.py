@@ -15,7 +15,20 @@ from ggufprobe.base.errors import InputError
 from ggufprobe.base.folders import atomically, data_folder, writing
 from ggufprobe.records.record import SCHEMA, Record
 
-COMMANDS = ["compare", "inspect", "list", "formats", "round", "fit", "bench", "tune", "machine", "report"]
+COMMANDS = [
+    "compare",
+    "inspect",
+    "list",
+    "formats",
+    "round",
+    "fit",
+    "bench",
+    "tune",
+    "machine",
+    "sensitivity",
+    "mix",
+    "report",
+]
 LARGEST_FILE_BYTES = 256_000_000
 DATA_REMEDY = "Free some space, or set GGUFPROBE_DATA to a writable folder."
 READ_REMEDY = "Give a file that ggufprobe wrote with --json or --save, or llama-bench with -o json."

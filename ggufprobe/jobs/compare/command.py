@@ -12,7 +12,6 @@ from ggufprobe.base.result_cache import ResultCache
 from ggufprobe.engine.flags import CACHE_TYPES, DEFAULT_CONTEXT, EngineFlags, combinations
 from ggufprobe.examples.matching import Scorer
 from ggufprobe.examples.reading import Examples
-from ggufprobe.header.tensor_types import recipe_named
 from ggufprobe.jobs.compare.comparison import Request, run_comparison
 from ggufprobe.jobs.compare.entries import find_files, named_entries
 from ggufprobe.jobs.compare.request import File, read_task
@@ -22,9 +21,9 @@ from ggufprobe.jobs.compare.saved_reference import (
     is_saved_reference,
     read_reference,
 )
+from ggufprobe.jobs.quantizing.stock import made_formats, read_formats
 from ggufprobe.parts.task import LEAST_DEPTH, MOST_DEPTHS
 from ggufprobe.parts.verdicts import budget_for
-from ggufprobe.quantize.ladder import make_formats
 from ggufprobe.records.record import Record
 from ggufprobe.sources.locate import Found, ModelName, ModelNames, flattened
 from ggufprobe.sources.runnable import require_language_model
@@ -35,6 +34,9 @@ def compare(
     reference: ModelName | None = None,
     formats: Words = None,
     imatrix: File | None = None,
+    calibration: File | None = None,
+    save_imatrix: File | None = None,
+    out: File | None = None,
     cache_formats: Words = None,
     only: Words = None,
     quick: bool = False,
@@ -73,9 +75,6 @@ def compare(
         raise InputError(f"-d {depths[-1]} needs a context of that length. Raise -c, or leave it out.")
     if any(each.parallel > 1 for each in settings):
         raise InputError("compare times one sequence. Use `bench --parallel` for several.")
-    recipes = list(dict.fromkeys(map(recipe_named, options.words(formats))))
-    if imatrix and not recipes:
-        raise InputError("--imatrix guides the making of formats. Add --formats, or leave it out.")
     caches = options.choices(cache_formats, "--cache-formats", CACHE_TYPES)
     names, named_reference, saved = _apart_from_saved(flattened(models), flattened(reference or []))
     target = None if save_reference is None else Path(save_reference).expanduser()
@@ -100,6 +99,7 @@ def compare(
     )
     if max_kld is not None and "kld" not in task.parts and task.basis != "replies":
         raise InputError("--max-kld needs kld, which --only or the saved reference leaves out. Add it there.")
+    to_make = read_formats(formats, imatrix, calibration, save_imatrix, out, task.text)
     budget = budget_for(task.basis, max_kld, max_lost, margin, min_speed, memory)
     if target:
         if saved or task.parts == {"speed"}:
@@ -109,8 +109,9 @@ def compare(
     files, notes = find_files(names, named_reference, settings[0], progress, saved=saved is not None, force=force)
     for file in files if task.parts != {"speed"} or depths else []:
         require_language_model(file)
-    if recipes:
-        files = files + make_formats(files[0], recipes, Path(imatrix).expanduser() if imatrix else None, progress)
+    if to_make:
+        made = made_formats(to_make, files[0], settings[0], progress, force=force)
+        files, notes = files + made.models, notes + made.notes
     reference_name, entries = named_entries(Found(files, notes), settings, caches, saved, least=1 if target else 2)
     request = Request(task, budget, entries, reference_name, saved, target, time, force, notes)
     return run_comparison(request, ResultCache(fresh=fresh), progress)

@@ -50,7 +50,8 @@ class Request(NamedTuple):
     notes: list[str]
 
 
-def run_comparison(request: Request, cache: ResultCache, progress: Progress) -> Record:
+def run_comparison(request: Request, cache: ResultCache, progress: Progress, *, keep: bool = True) -> Record:
+    """Without `keep` the run is not saved, since it is a step of another command."""
     task, saved, pace = request.task, request.saved, Pace(progress)
     speed = _speed_tests(request)
     with Workers() as workers:
@@ -99,7 +100,7 @@ def run_comparison(request: Request, cache: ResultCache, progress: Progress) -> 
             notes=[*request.notes, *_speed_notes(speed)],
         )
         run.load()
-        with Recorder(assembly.record, workers, progress, pace.start) as recorder:
+        with Recorder(assembly.record, workers, progress, pace.start, keep=keep) as recorder:
             run.measure(recorder, lambda: _undecided(assembly.record(), request.budget))
             record = recorder.finish(judged(assembly.record(), request.budget))
     if request.save_to and not record.models[0].error:

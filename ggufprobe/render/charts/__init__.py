@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.records.record import Record
-from ggufprobe.render.charts import layers, lineup, memory, speed, tradeoffs
+from ggufprobe.render.charts import layers, lineup, memory, sensitivity, speed, tradeoffs
 from ggufprobe.render.charts.canvas import Chart, to_svg
 from ggufprobe.render.views.cells import names_of
 
@@ -13,6 +13,7 @@ SECTIONS = {
     "What limits the speed": speed.charts,
     "Side by side": lineup.charts,
     "Memory at a glance": memory.charts,
+    "What rounding costs": sensitivity.charts,
     "Tensor types by layer and role": layers.charts,
 }
 

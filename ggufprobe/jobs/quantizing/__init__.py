@@ -1,0 +1,1 @@
+"""`sensitivity` and `mix`, and the importance matrix that they share with `compare`."""
