@@ -53,8 +53,8 @@ def test_made_up_weights_give_finite_logits_that_follow_the_token(tmp_path, kind
     write_made_up(tmp_path / "excerpt.gguf", *excerpt)
     assert type_named(kind).id in {each.type_id for each in opened(tmp_path / "excerpt.gguf").tensors}
     with StepTimer(tmp_path / "excerpt.gguf", Settings(context=1024, threads=1), 600, 4) as timer:
-        assert len(timer.seconds(2, 0)) == 2 and timer.cached_tokens() == 600
-        (logits,) = timer.evaluate([5, 6, 7], 0, [600, 601, 602], True)
+        assert len(timer.seconds(2, 0)) == 2 and timer.cached_tokens() == 604
+        (logits,) = timer.evaluate([5, 6, 7], 0, [604, 605, 606], True)
         assert np.isfinite(logits).all() and len({row.tobytes() for row in logits}) == 3
 
 

@@ -29,12 +29,11 @@ class StepTimer(Model):
     def seconds(self, least_steps: int, least_s: float) -> list[float]:
         """A prompt's steps each begin at the depth. Single tokens follow one another for a while, as in real use."""
         steps: list[float] = []
-        start = time.perf_counter()
+        start, run = time.perf_counter(), RUN_TOKENS if self._tokens == 1 else 1
         while len(steps) < least_steps or time.perf_counter() - start < least_s:
-            run = range(self._depth, self._depth + (RUN_TOKENS if self._tokens == 1 else 1))
-            steps += [self._step(depth, self._tokens, logits=True) for depth in run]
-            if not self.rewind(self._depth):
+            if len(steps) % run == 0 and not self.rewind(self._depth):
                 self._restore()
+            steps.append(self._step(self._depth + len(steps) % run, self._tokens, logits=True))
         return steps
 
     def _step(self, depth: int, tokens: int, *, logits: bool) -> float:

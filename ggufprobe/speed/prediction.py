@@ -32,6 +32,7 @@ MOST_EXPERT_BYTES = 2048 * MIB
 LEAST_PROMPT = 64  # the kernels have reached their rate by so many tokens
 MOST_PRODUCTS_A_THREAD = 10**10  # weights times tokens in one step: a fraction of a second on a processor's core
 WIDEST_MARGIN = 0.45  # beyond it the interval spans a factor of 2.5, and says nothing
+LEAST_STEPS = 3
 MOST_TRIES = 4
 
 
@@ -40,13 +41,12 @@ class Care(NamedTuple):
 
     caches: int  # an excerpt in RAM is this many times the size of the processor's caches
     seconds: float  # for which each excerpt runs
-    steps: int  # the fewest that are timed
     allowance: float  # for what an excerpt does not show, as a share
     shared: bool  # files whose layers have the same main type share one timing, scaled by their bytes
 
 
-THOROUGH = Care(caches=8, seconds=0.5, steps=3, allowance=0.15, shared=False)
-QUICK = Care(caches=3, seconds=0.04, steps=2, allowance=0.3, shared=True)
+THOROUGH = Care(caches=8, seconds=0.5, allowance=0.15, shared=False)
+QUICK = Care(caches=3, seconds=0.04, allowance=0.3, shared=True)
 
 
 class NoPrediction(ResourceError):
@@ -207,7 +207,7 @@ def _timed(path: Path, settings: Settings, step: _Step, care: Care) -> tuple[flo
         timer.seconds(1, care.seconds / 4)  # the first passes over a shape are slow, and a GPU wakes slowly
         steps: list[float] = []
         for _ in range(MOST_TRIES):
-            steps += timer.seconds(care.steps, care.seconds)
+            steps += timer.seconds(LEAST_STEPS, care.seconds)
             middle = statistics.median(steps)
             deviation = 1.48 * statistics.median(abs(each - middle) for each in steps)  # robust against a few stalls
             error = intervals.MEDIAN_ERROR * deviation / math.sqrt(len(steps))

@@ -15,9 +15,11 @@ READING_SPEED = 10  # tokens a second
 CEILING_SHARE = 2 / 3  # about what decoding reaches of it
 SAME_SPEED = 0.85  # of the fastest: closer than this, a prediction cannot tell two files apart
 SOUND_BITS = 4  # below this, quality falls too quickly to be given up for speed alone
+USABLE_BITS = 3  # below this, a few layers in RAM cost less than the lost quality does
 SAME_BITS = 0.97
 FULL_BITS = 16  # models are published with this many, so more adds nothing
 
+_ON_GPU = "fits wholly on the GPU"
 _WHERE = {
     "all on the GPU": "wholly on the GPU",
     "experts in RAM": "on the GPU with experts in RAM",
@@ -104,17 +106,23 @@ def _best_of_model(options: list[_Option]) -> _Choice:
     sound = [each for each in candidates if each.bits >= SOUND_BITS]
     if not sound:
         best = _most_precise(candidates)
+        usable = [each for each in options if each.bits >= USABLE_BITS and each.tokens_per_s >= READING_SPEED]
+        if best.bits < USABLE_BITS and usable:
+            return _among_fastest(usable, rank + 2, USABLE_BITS, _ON_GPU)
         where = _WHERE[best.row.entry.placement or "RAM only"] if well_placed else "at all"
         return _Choice(best, rank + 2, f"the most precise file that fits {where}")
     # A split file's speed is not guessed at: the GPU's own part of the time would be left out.
     fast = [each for each in sound if each.tokens_per_s >= READING_SPEED and (well_placed or each.row.entry.speed)]
     if fast:
         return _Choice(_most_precise(fast), rank, "the most precise file that runs well")
-    fastest = max(each.tokens_per_s for each in sound)
-    best = _most_precise([each for each in sound if each.tokens_per_s >= SAME_SPEED * fastest])
-    lack = f"is likely to reach {READING_SPEED} tokens/s" if well_placed else "fits wholly on the GPU"
-    why = f"the most precise of the fastest files with {SOUND_BITS} bits or more, since none of those {lack}"
-    return _Choice(best, rank + 1, why)
+    lack = f"is likely to reach {READING_SPEED} tokens/s" if well_placed else _ON_GPU
+    return _among_fastest(sound, rank + 1, SOUND_BITS, lack)
+
+
+def _among_fastest(options: list[_Option], rank: int, bits: int, lack: str) -> _Choice:
+    fastest = max(each.tokens_per_s for each in options)
+    best = _most_precise([each for each in options if each.tokens_per_s >= SAME_SPEED * fastest])
+    return _Choice(best, rank, f"the best of the fastest files with {bits} bits or more, since none of those {lack}")
 
 
 def _most_precise(options: list[_Option]) -> _Option:

@@ -74,12 +74,13 @@ def with_predictions(row: Sized, predictor: Predictor, phases: list[Phase], was_
 def speed_notes(rows: list[Sized], request: Request, *, has_gpu: bool, chooses: bool) -> Iterator[str]:
     """What was assumed for want of a figure."""
     usual = f"RAM is taken to read {units.size(USUAL_RAM_BYTES_PER_S)}/s"
+    fitting = [row for row in rows if row.entry.memory and row.entry.memory.fits]
     reads_ram = [row for row in rows if any(RAM in reads for reads in (row.reads or {}).values())]
     if request.bandwidths:
         yield "A ceiling is the speed if reading memory were all that a token took. Real decoding stays below it."
         if has_gpu and len(request.bandwidths) == 1 and reads_ram:
             yield f"{usual}. Give its own rate after the GPU's, as in --bandwidth 360GB/s,80GB/s."
-    elif chooses and not any(row.entry.speed for row in rows):
+    elif chooses and fitting and not any(row.entry.speed for row in rows):
         way = "--speed predicts it" if request.is_for_this_machine else "--bandwidth gives its ceiling"
         yield f"Speed is not known: {way}." + (f" For the choice, {usual}." if reads_ram else "")
 

@@ -20,7 +20,9 @@ def view(record: Record, details: bool) -> list[Block]:
     to_run = [entry for entry in record.models if not chosen or entry.name == chosen.name]
     is_ladder = chosen is not None and len(record.models) > 1
     is_brief = is_ladder and not details
-    blocks: list[Block] = [Paragraph(chosen.reason if chosen and is_ladder else _headline(record), "lead")]
+    blocks: list[Block] = [
+        Paragraph(chosen.reason if chosen and chosen.name and is_ladder else _headline(record), "lead")
+    ]
     if is_ladder:
         blocks += _ladder(record)
         blocks += [Paragraph(_verdict(entry, cells.names_of(record)[entry.name])) for entry in to_run if entry.settings]
