@@ -15,16 +15,15 @@ from ggufprobe.base.errors import InputError
 from ggufprobe.base.progress import Progress, Step
 from ggufprobe.header.model_file import ModelFile, Tensor
 from ggufprobe.header.roles import ROLES, role_of
-from ggufprobe.header.tensor_types import TensorType, type_named
 from ggufprobe.host.facts import usable_cores
 from ggufprobe.records.contents import Against, WeightError
-from ggufprobe.weights.decode import Decoder, Floats, decoder
+from ggufprobe.weights.decode import Floats
+from ggufprobe.weights.tensors import TensorReader, reader_of
 
 # A multiple of every type's block, and small enough for its arrays to stay in a core's cache.
 _BLOCK_WEIGHTS = 1 << 18
 _MAX_THREADS = 32  # each holds up to 8 MB
 _BLOCKS_QUEUED = 256
-_MAX_SCALES = 1 << 20
 
 
 @dataclass
@@ -45,27 +44,9 @@ class _Sums:
         self.not_finite += other.not_finite
 
 
-class _Side(NamedTuple):
-    file: ModelFile
-    tensor: Tensor
-    kind: TensorType
-    decode: Decoder
-    scales: Floats | None = None
-
-    def block(self, start: int, count: int) -> Floats:
-        length = self.kind.size_of(count)
-        raw = self.file.data(self.tensor, self.kind.size_of(start), length)
-        if len(raw) != length:
-            raise InputError(f"{self.file.name} was cut short while it was being read. Let it settle, and try again.")
-        values = self.decode(raw)
-        if self.scales is not None:
-            values *= self.scales[np.arange(start, start + count) // (self.tensor.weights // len(self.scales))]
-        return values
-
-
 class _Pair(NamedTuple):
-    before: _Side
-    after: _Side
+    before: TensorReader
+    after: TensorReader
     sums: _Sums
 
 
@@ -105,27 +86,11 @@ def _paired(file: ModelFile, reference: ModelFile) -> tuple[list[_Pair], dict[st
             skipped[name] = "not in the reference"
         elif [n for n in tensor.shape if n != 1] != [n for n in theirs[name].shape if n != 1]:
             skipped[name] = "another shape in the reference"
-        elif not (before := _side(reference, theirs, name)) or not (after := _side(file, ours, name)):
+        elif not (before := reader_of(reference, theirs, name)) or not (after := reader_of(file, ours, name)):
             skipped[name] = f"cannot decode {(tensor if before else theirs[name]).type_name}"
         elif tensor.weights:
             pairs.append(_Pair(before, after, _Sums()))
     return pairs, skipped
-
-
-def _side(file: ModelFile, tensors: dict[str, Tensor], name: str) -> _Side | None:
-    tensor = tensors[name]
-    kind = type_named(tensor.type_name)
-    decode = decoder(kind, file.shards[tensor.shard].order) if kind else None
-    if not kind or not decode:
-        return None
-    # These two keep a scale for the whole tensor, each expert or each row in a tensor of its own.
-    scale = tensors.get(name.removesuffix(".weight") + ".scale") if kind.name in ("NVFP4", "F8_E4M3") else None
-    if scale is None or scale is tensor:
-        return _Side(file, tensor, kind, decode)
-    if not 0 < scale.weights <= _MAX_SCALES or tensor.weights % scale.weights or scale.type_name != "F32":
-        return None
-    scales = np.frombuffer(file.data(scale, 0, scale.bytes), file.shards[scale.shard].order + "f4")
-    return _Side(file, tensor, kind, decode, scales)
 
 
 def _blocks(pairs: list[_Pair]) -> Iterator[tuple[_Pair, int]]:

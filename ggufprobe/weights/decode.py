@@ -20,12 +20,12 @@ def decoder(kind: TensorType, order: str) -> Decoder | None:
     """None when there is no way to decode that type in that byte order."""
     if kind.name in _PLAIN:
         return lambda raw: np.frombuffer(raw, order + _PLAIN[kind.name]).astype(np.float32)
-    if kind.name in ("BF16", "F8_E4M3"):
+    if kind.name == "BF16":  # the upper half of a float32
+        return lambda raw: (np.frombuffer(raw, order + "u2").astype(np.uint32) << np.uint32(16)).view(np.float32)
+    if kind.name == "F8_E4M3":
         import ml_dtypes  # here, since it is slow to load
 
-        if kind.name == "F8_E4M3":
-            return lambda raw: np.frombuffer(raw, ml_dtypes.float8_e4m3fn).astype(np.float32)
-        return lambda raw: np.frombuffer(raw, order + "u2").astype("u2").view(ml_dtypes.bfloat16).astype(np.float32)
+        return lambda raw: np.frombuffer(raw, ml_dtypes.float8_e4m3fn).astype(np.float32)
     if order != "<":
         return None
     if kind.name in _LEVELS:

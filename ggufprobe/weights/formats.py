@@ -1,21 +1,9 @@
 """What each number format and tensor type stores."""
 
-from typing import Any
-
-import ml_dtypes
-import numpy as np
-
 from ggufprobe.header.tensor_types import TYPES, TensorType
 from ggufprobe.records.contents import Format
+from ggufprobe.weights.numbers import FLOATS, INTEGERS
 
-FLOATS: dict[str, Any] = {
-    "F32": np.float32,
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "FP8_E4M3": ml_dtypes.float8_e4m3fn,
-    "FP8_E5M2": ml_dtypes.float8_e5m2,
-}
-INTEGERS: dict[str, Any] = {"INT8": np.int8, "INT4": ml_dtypes.int4}
 _ALIASES = {
     "FP32": "F32",
     "FP16": "F16",
@@ -41,35 +29,29 @@ def canonical(name: str) -> str:
     return _ALIASES.get(name, name)
 
 
-def limits(name: str) -> Any:
-    """The `finfo` or `iinfo` of a number format."""
-    info: Any = ml_dtypes.finfo if name in FLOATS else ml_dtypes.iinfo
-    return info((FLOATS | INTEGERS)[name])
-
-
 def all_formats() -> list[Format]:
     numbers = [_float_format(name) for name in FLOATS] + [_integer_format(name) for name in INTEGERS]
     return numbers + [_tensor_format(kind) for kind in sorted(TYPES.values(), key=lambda kind: -kind.bits)]
 
 
 def _float_format(name: str) -> Format:
-    info = limits(name)
+    info = FLOATS[name]
     return Format(
         name=name,
         kind="float",
         bits_per_weight=info.bits,
         sign_bits=1,
-        exponent_bits=info.nexp,
-        fraction_bits=info.nmant,
-        lowest=float(info.min),
-        highest=float(info.max),
-        smallest_positive=float(info.smallest_subnormal),
-        step_at_one=float(info.eps),
+        exponent_bits=info.exponent_bits,
+        fraction_bits=info.fraction_bits,
+        lowest=-info.highest,
+        highest=info.highest,
+        smallest_positive=info.smallest_positive,
+        step_at_one=info.step_at_one,
     )
 
 
 def _integer_format(name: str) -> Format:
-    info = limits(name)
+    info = INTEGERS[name]
     return Format(
         name=name,
         kind="integer",
@@ -77,8 +59,8 @@ def _integer_format(name: str) -> Format:
         sign_bits=1,
         exponent_bits=0,
         fraction_bits=0,
-        lowest=int(info.min),
-        highest=int(info.max),
+        lowest=info.lowest,
+        highest=info.highest,
         smallest_positive=1,
         step_at_one=1,
     )

@@ -1,34 +1,48 @@
-"""Rounds a few values as a format would, and shows the bits that it stores."""
+"""Rounds some values as a format would, and shows the bits that it stores."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import gguf
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ggufprobe.base.errors import InputError
-from ggufprobe.header.tensor_types import TensorType, type_named
-from ggufprobe.records.contents import RoundedValue, Rounding
-from ggufprobe.weights.formats import FLOATS, INTEGERS, canonical, limits
+from ggufprobe.header.tensor_types import RECIPES, TensorType, main_type, type_named
+from ggufprobe.records.contents import RoundedValue, Rounding, WeightGroup
+from ggufprobe.weights import k_blocks
+from ggufprobe.weights.decode import Floats
+from ggufprobe.weights.formats import canonical
+from ggufprobe.weights.numbers import FLOATS, INTEGERS
 
 BLOCK_TYPES = ["Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "MXFP4"]
 FEWEST_BITS, MOST_BITS = 2, 32
 Values = NDArray[np.float64]
+Encoder = Callable[[Floats, TensorType], k_blocks.Bytes]
 
 
-def to_format(values: Values, name: str) -> Rounding:
-    format, kind = canonical(name), type_named(canonical(name))
+def format_named(name: str) -> str:
+    format, known = canonical(name), [*FLOATS, *INTEGERS, *BLOCK_TYPES, *k_blocks.LAYOUTS]
+    if format in known:
+        return format
+    if format in RECIPES and (main := main_type(format)) and main.name in known:
+        raise InputError(f"{format} is a recipe, which mixes types. Round to its main one: --to {main.name}.")
+    problem = f"`round` cannot write {format}" if type_named(format) else f"There is no format called {name!r}"
+    raise InputError(f"{problem}. Choose from {', '.join(known)}, or use --bits.")
+
+
+def to_format(values: Values, format: str, encode: Encoder) -> Rounding:
+    """`encode` makes the blocks of a K format, whose scales are found by a search that only the engine has."""
     with np.errstate(all="ignore"):  # overflow is a result here
         if format in FLOATS:
             return _to_float(values, format)
         if format in INTEGERS:
             return _to_integer(values, format)
-        if kind and format in BLOCK_TYPES:
-            return _to_blocks(values, kind)
-    problem = f"`round` cannot write {format}" if kind else f"There is no format called {name!r}"
-    raise InputError(f"{problem}. Choose from {', '.join([*FLOATS, *INTEGERS, *BLOCK_TYPES])}, or use --bits.")
+        kind = type_named(format)
+        assert kind
+        return _to_k_blocks(values, kind, encode) if format in k_blocks.LAYOUTS else _to_blocks(values, kind)
 
 
 def to_shared_scale(values: Values, bits: int) -> Rounding:
@@ -42,19 +56,29 @@ def to_shared_scale(values: Values, bits: int) -> Rounding:
 
 
 def _to_float(values: Values, format: str) -> Rounding:
-    info, stored = limits(format), values.astype(FLOATS[format])
-    patterns = _binary(stored.view(f"u{info.bits // 8}"), info.bits)
-    fields = [f"{bits[0]} {bits[1 : 1 + info.nexp]} {bits[1 + info.nexp :]}" for bits in patterns]
-    return Rounding(format, info.bits, _rows(values, stored.astype(np.float64), fields))
+    info = FLOATS[format]
+    stored, codes = zip(*map(info.rounded, values.tolist()), strict=True)
+    fraction = 1 + info.exponent_bits
+    fields = [f"{bits[0]} {bits[1:fraction]} {bits[fraction:]}" for bits in _binary(codes, info.bits)]
+    return Rounding(format, info.bits, _rows(values, stored, fields))
 
 
 def _to_integer(values: Values, format: str) -> Rounding:
-    info, nearest = limits(format), np.rint(values)
-    stored = nearest.clip(info.min, info.max)
-    rows = _rows(values, stored, _binary(stored, info.bits))
-    for row, clipped in zip(rows, stored != nearest, strict=True):
-        row.overflowed = bool(clipped)
-    return Rounding(format, info.bits, rows)
+    info, nearest = INTEGERS[format], np.rint(values)
+    stored = nearest.clip(info.lowest, info.highest)
+    rows = zip(_rows(values, stored, _binary(stored, info.bits)), stored != nearest, strict=True)
+    return Rounding(format, info.bits, [replace(row, overflowed=bool(clipped)) for row, clipped in rows])
+
+
+def _to_k_blocks(values: Values, kind: TensorType, encode: Encoder) -> Rounding:
+    found, count = k_blocks.contents(encode(k_blocks.filled(values, kind), kind), kind), len(values)
+    size = k_blocks.LAYOUTS[kind.name].group_weights
+    groups = [
+        WeightGroup(size, _finite(offset), _finite(step))
+        for offset, step in zip(found.offsets, found.steps, strict=True)
+    ]
+    rows = _rows(values, found.weights[:count], _binary(found.codes[:count], kind.nominal_bits))
+    return Rounding(kind.name, kind.bits, rows, groups=groups[: math.ceil(count / size)])
 
 
 def _to_blocks(values: Values, kind: TensorType) -> Rounding:
@@ -79,7 +103,7 @@ def _codes(blocks: NDArray[Any], bits: int) -> NDArray[Any]:
     return codes | np.unpackbits(blocks[:, -20:-16], axis=1, bitorder="little") << 4 if bits == 5 else codes
 
 
-def _binary(codes: NDArray[Any], bits: int) -> list[str]:
+def _binary(codes: Iterable[float], bits: int) -> list[str]:
     return [f"{int(code) % 2**bits:0{bits}b}" for code in codes]
 
 
