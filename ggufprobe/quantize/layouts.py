@@ -10,7 +10,7 @@ from ggufprobe.engine import quantizer
 from ggufprobe.engine.worker import Worker
 from ggufprobe.header.model_file import ModelFile, Tensor
 from ggufprobe.header.reader import DEFAULT_ALIGNMENT, padded
-from ggufprobe.header.tensor_types import TYPES, TensorType
+from ggufprobe.header.tensor_types import TYPES, TensorType, main_type
 from ggufprobe.memory.sizer import scratch_folder
 from ggufprobe.memory.standin import write_retyped
 
@@ -88,7 +88,10 @@ def types_for(tensor: Tensor, *, guided: bool) -> list[TensorType]:
 
 
 def stock_layouts(shapes: Shapes, worker: Worker, guided: Container[str]) -> dict[str, Layout]:
-    """The recipes that can be made when only the `guided` tensors have an importance matrix."""
+    """The recipes that can be made when only the `guided` tensors have an importance matrix.
+
+    Fall-backs can make two recipes alike, so those come first whose tensors have the type in their name.
+    """
     layouts = {}
     for recipe in STOCK_RECIPES:
         types = worker.run(quantizer.plan, shapes.file.paths[0], recipe, True).types
@@ -96,7 +99,7 @@ def stock_layouts(shapes: Shapes, worker: Worker, guided: Container[str]) -> dic
         needy = [*GUIDED_TYPES, "Q2_K"] if recipe == "Q2_K_S" else GUIDED_TYPES
         if all(name in guided for name, kind in layout.items() if kind.name in needy):
             layouts[recipe] = layout
-    return layouts
+    return dict(sorted(layouts.items(), key=lambda item: sum(kind != main_type(item[0]) for kind in item[1].values())))
 
 
 def overrides(layout: Layout) -> list[tuple[str, TensorType]]:

@@ -56,7 +56,8 @@ class Chooser:
         ranked = sorted(rivals, key=lambda recipe: forecast.kld(rivals[recipe]))
         best = next((recipe for recipe in ranked if not room or room.placed(rivals[recipe])[1] >= 0), None)
         # A header must name some recipe. Q2_K_S alone would change what the quantizer accepts.
-        label = min(recipes.keys() - {"Q2_K_S"}, key=lambda name: (abs(shapes.size(recipes[name]) - limit), name))
+        labels = [recipe for recipe in recipes if recipe != "Q2_K_S"]
+        label = min(labels, key=lambda recipe: abs(shapes.size(recipes[recipe]) - limit))
 
         def choice(order: Order, layout: Layout) -> Choice:
             # A recipe must not miss its own size, as --like gives it, for the sake of a name in its header.

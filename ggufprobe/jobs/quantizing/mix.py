@@ -25,18 +25,19 @@ from ggufprobe.jobs.quantizing.reference import Reference, one_model, one_settin
 from ggufprobe.jobs.quantizing.workshop import Workshop, require_free_name
 from ggufprobe.memory.capacity import capacity_of
 from ggufprobe.parts.task import Task
+from ggufprobe.parts.verdicts import budget_for
 from ggufprobe.parts.windows import FEWEST_WINDOWS, WINDOWINGS, require_length
 from ggufprobe.quantize.calibration import require_unseen, tokenized
 from ggufprobe.quantize.layouts import shapes_of
 from ggufprobe.records.mixing import Probing
-from ggufprobe.records.record import Budget, Record
+from ggufprobe.records.record import Record
 from ggufprobe.running.recorder import Recorder
 from ggufprobe.running.tokenizers import Tokenizers
 from ggufprobe.running.workers import Workers
 from ggufprobe.sources.locate import Found, ModelName
 
 NO_TIME_LIMIT_S = 10**7  # the scoring is never cut short: thin evidence would throw a good mix away
-ANY_KLD = Budget(passing_kld=1000)  # no limit is tested, so no file needs more tokens than another
+ANY_KLD = 1000  # no limit is being tested, so no file may draw more tokens than another
 RESUME_NOTE = "Nothing was written. The same command goes on from here."
 
 
@@ -99,7 +100,8 @@ def mix(
                 files = [file, *workshop.make(choices, found, progress)]
             with recorder.step("scoring"):
                 name, entries = named_entries(Found(files, []), [scoring], [], None, least=2)
-                comparing = Request(task, ANY_KLD, entries, name, None, None, NO_TIME_LIMIT_S, force, probes.notes)
+                budget = budget_for(task.basis, ANY_KLD, None, None, None, None)
+                comparing = Request(task, budget, entries, name, None, None, NO_TIME_LIMIT_S, force, probes.notes)
                 compared = run_comparison(comparing, cache, progress, keep=False)
             outcome = Outcome(compared, choices, target)
             written = None if outcome.kept is None else workshop.deliver(files[outcome.kept])
