@@ -20,7 +20,8 @@ from ggufprobe.records.settings import Settings
 from ggufprobe.render.charts import tuning
 from ggufprobe.render.charts.canvas import to_svg
 
-SHORT = {"prompt": 64, "generate": 8, "context": 256, "threads": 1}
+WORK = {"prompt": 64, "generate": 8, "context": 256, "threads": 1}
+SHORT = {**WORK, "devices": "none"}
 PLAIN = {**SHORT, "cache_type_k": "f16"}
 NO_SEARCH = {"ubatch": 64, "flash_attn": "auto", "repack": True}
 
@@ -109,12 +110,23 @@ def test_a_faster_cache_is_offered_only_with_its_kl_at_depth(tiny, paced, tmp_pa
     assert "At 256 tokens deep its KL is" in " ".join(ggufprobe.to_text(record).split())
 
 
+def test_a_cache_that_is_needed_to_fit_is_recommended_only_by_its_verdict(tmp_path):
+    model = write_model(tmp_path / "deep.gguf", layers=2)
+    long = {**SHORT, **NO_SEARCH, "goal": "serving", "parallel": 256, "context": 2**17, "prompt": 2, "generate": 2}
+    plain = ggufprobe.fit(model, context=2**17, parallel=256, ubatch=64, devices="none").models[0].memory
+    record = tune(model, **long, memory=plain.needed_bytes - plain.cache_bytes // 4)
+    (judged,) = (entry for entry in record.models if entry.verdict)
+    assert record.models[0].trial.outcome == "no room" and judged.quality.depths[-1].depth == 512
+    assert (record.recommendation.name == judged.name) == (judged.verdict.outcome == "pass")
+    assert record.recommendation.reason.count("quantized cache fits") == 1
+
+
 def test_it_leaves_slow_devices(tmp_path, paced):
     model = write_model(tmp_path / "dense.gguf", layers=4)
     with serving("2GB") as first, serving("2GB") as second:
         paced(lambda settings, _: 2 if settings.gpu_layers else 1)
         rpc = f"{first.address},{second.address}"
-        record = tune(model, **PLAIN, **NO_SEARCH, rpc=rpc, devices="RPC0/RPC1,none")
+        record = tune(model, **WORK, **NO_SEARCH, cache_type_k="f16", rpc=rpc, devices="RPC0/RPC1,none")
     assert chosen(record).settings.gpu_layers == 0 and record.tuning.speedup.value == pytest.approx(2, rel=0.05)
     assert record.models[0].settings.gpu_layers == 5
 
@@ -128,7 +140,7 @@ def test_it_fills_the_faster_of_two_devices(tmp_path, paced):
     with serving("10MB") as first, serving("10MB") as second:
         paced(cost)
         rpc = f"{first.address},{second.address}"
-        record = tune(model, **PLAIN, **NO_SEARCH, rpc=rpc, devices="RPC0/RPC1")
+        record = tune(model, **WORK, **NO_SEARCH, cache_type_k="f16", rpc=rpc, devices="RPC0/RPC1")
     best = chosen(record)
     on_first, on_second = map(int, best.settings.tensor_split.split("/"))
     assert on_first > on_second + 2 and on_first + on_second == 13 and best.memory.fits
@@ -137,7 +149,7 @@ def test_it_fills_the_faster_of_two_devices(tmp_path, paced):
 def test_a_mixture_is_tried_with_experts_and_with_whole_layers_in_ram(tmp_path):
     model = write_model(tmp_path / "mixture.gguf", layers=4, experts=8)  # 14.5 MB
     with serving("8MB") as server:
-        record = tune(model, **PLAIN, **NO_SEARCH, rpc=server.address, devices="RPC0")
+        record = tune(model, **WORK, **NO_SEARCH, cache_type_k="f16", rpc=server.address, devices="RPC0")
     offloads = {(entry.settings.gpu_layers, entry.settings.cpu_moe) for entry in record.models if entry.speed}
     assert (5, 4) in offloads and any(0 < layers < 5 and not in_ram for layers, in_ram in offloads)
     assert record.status == "done"
@@ -145,11 +157,9 @@ def test_a_mixture_is_tried_with_experts_and_with_whole_layers_in_ram(tmp_path):
 
 def test_one_pass_gives_the_rounds_of_the_real_loop(tiny):
     """The draft is a coarser copy, so it is often right and sometimes wrong."""
-    settings = Settings(context=512, threads=1, gpu_layers=0)
+    settings = Settings(context=512, threads=1, devices="none")
     prompt = "user: Say more.\nassistant:"
-    record = tune(
-        tiny.F16, **{**PLAIN, "context": 512}, **NO_SEARCH, gpu_layers=0, draft=tiny.Q4_0, prompts=["Say more."]
-    )
+    record = tune(tiny.F16, **{**PLAIN, "context": 512}, **NO_SEARCH, draft=tiny.Q4_0, prompts=["Say more."])
     with Model(tiny.F16, settings) as target, Model(tiny.Q4_0, settings) as drafter:
         tokens = target.tokenize(f"<s>{prompt}", special=True)
         replies = {each.tokens: write(target, drafter, tokens, each.tokens, 128) for each in record.drafts}

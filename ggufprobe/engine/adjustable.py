@@ -27,7 +27,8 @@ class AdjustableModel(Model):
             return
         if settings != msgspec.structs.replace(self.settings, **threads):
             self.release()
-            self.warm_shapes.clear()
+            if settings.gpu_layers:  # a GPU builds its graphs anew for each context
+                self.warm_shapes.clear()
         counts = settings.threads or 1, settings.threads_for("prefill") or 1
         old, self._threads, self.settings = self._threads, ThreadPool(*counts), settings
         if self._context:

@@ -22,7 +22,6 @@ from ggufprobe.jobs.tune.space import PLAIN_CACHES, Given
 from ggufprobe.jobs.tune.trials import WORKER, Trials
 from ggufprobe.jobs.tune.workload import LENGTHS, Workload
 from ggufprobe.memory.capacity import capacity_of
-from ggufprobe.memory.sizer import CONTEXT_STEP
 from ggufprobe.records.record import Record
 from ggufprobe.records.settings import FLAGS, Settings
 from ggufprobe.records.tuning import Goal
@@ -145,10 +144,8 @@ def _one_file(name: ModelName, taker: str, progress: Progress) -> ModelFile:
 
 
 def _fixed(given: Given, workload: Workload, file: ModelFile) -> Settings:
-    length = workload.prompt_tokens + workload.written_tokens
-    enough = -(-length // CONTEXT_STEP) * CONTEXT_STEP * workload.users
     single = {name: values[0] for name, values in given.items() if len(values) == 1}
-    settings = replace(Settings(context=max(DEFAULT_CONTEXT, enough), parallel=workload.users), **single)
+    settings = replace(Settings(context=max(DEFAULT_CONTEXT, workload.context), parallel=workload.users), **single)
     if single.get("cpu_moe") == 0 and "gpu_layers" not in given:  # an automatic placement would move experts
         settings = replace(settings, gpu_layers=combinations({"cpu_moe": 0})[0].gpu_layers)
     if settings.threads_batch == settings.threads:

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from ggufprobe.base.errors import EngineError
 from ggufprobe.jobs.tune.trials import Trials, Tried
 from ggufprobe.jobs.tune.workload import Costs
-from ggufprobe.records.settings import Settings
-from ggufprobe.records.speed import Phase
 
 LEAST_GAIN = 1.02  # a smaller lead is as likely noise, and not worth a flag
 # After each round, a setting must be this fast beside the best. One slow slice may be a burst of other work.
@@ -22,8 +20,7 @@ def race(trials: Trials, leader: Tried, challengers: Sequence[Tried], deadline: 
     """The fastest. The leader keeps its place unless another beats it in at least two rounds."""
     assert leader.costs
     workload = trials.workload
-    differing = {phase for each in challengers for phase in phases_between(leader.settings, each.settings)}
-    phases = [phase for phase in workload.tokens if phase in differing]
+    phases = {phase for each in challengers for phase in trials.phases_between(leader, each.settings)}
     rounds: list[dict[Tried, Costs]] = []
 
     def gains(tried: Tried) -> list[float]:
@@ -38,10 +35,10 @@ def race(trials: Trials, leader: Tried, challengers: Sequence[Tried], deadline: 
         if leader.error:
             raise EngineError(leader.error)
         middles = {each: statistics.median(gains(each)) for each in running if each.usable}
-        least = max(share * max([1, *middles.values()]), 1 if len(rounds) >= FEWEST_ROUNDS else 0)
+        least = max(share * max([1, *middles.values()]), LEAST_GAIN**0.5 if len(rounds) >= FEWEST_ROUNDS else 0)
         running = [each for each, gain in middles.items() if gain >= least]
-        decided = len(running) == 1 and len(rounds) >= FEWEST_ROUNDS and min(gains(running[0])) > CLEAR_GAIN
-        if not running or decided or 2 * time.monotonic() - start > deadline:
+        decided = len(rounds) >= FEWEST_ROUNDS and all(min(gains(each)) >= LEAST_GAIN for each in running)
+        if not running or (decided and len(running) == 1) or 2 * time.monotonic() - start > deadline:
             break
     for each in challengers:
         if each.usable:
@@ -49,25 +46,6 @@ def race(trials: Trials, leader: Tried, challengers: Sequence[Tried], deadline: 
     least_gain = LEAST_GAIN if len(rounds) >= FEWEST_ROUNDS else CLEAR_GAIN
     ahead = {each: gain for each in running if (gain := statistics.median(gains(each))) >= least_gain}
     return max(ahead, key=ahead.__getitem__, default=leader)
-
-
-def phases_between(first: Settings, second: Settings) -> set[Phase]:
-    """Those whose speed may differ. A step of several sequences is a batch, and takes the threads of a prompt."""
-
-    def of_prefill(settings: Settings) -> object:
-        return settings.threads_for("prefill"), settings.ubatch, settings.batch
-
-    def of_decode(settings: Settings) -> object:
-        return settings.threads_for("prefill" if settings.parallel > 1 else "decode")
-
-    shared = set(Settings.__struct_fields__) - {"threads", "threads_batch", "ubatch", "batch"}
-    if any(getattr(first, name) != getattr(second, name) for name in shared):
-        return {"prefill", "decode"}
-    keys: dict[Phase, bool] = {
-        "prefill": of_prefill(first) != of_prefill(second),
-        "decode": of_decode(first) != of_decode(second),
-    }
-    return {phase for phase, differs in keys.items() if differs}
 
 
 def _beside(leader: Tried, tried: Tried, rounds: Sequence[dict[Tried, Costs]]) -> Costs:

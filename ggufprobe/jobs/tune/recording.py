@@ -92,8 +92,8 @@ def _recommendation(run: Run) -> Recommendation:
         why = f"The defaults do not fit: the model {defaults.no_room}" if defaults.no_room else "The defaults failed"
         return Recommendation(name, f"Run it with {flags}, the fastest that was found. {why}.")
     if speedup is None:
-        tried = sum(bool(each.samples) for each in run.trials.tried) > 1
-        why = "nothing that was tried is faster" if tried else "nothing else was timed"
+        others = any(each.samples for each in run.trials.tried if each is not defaults)
+        why = "no faster setting was found" if others else "nothing else was timed"
         return Recommendation(name, f"Keep llama.cpp's defaults: {why}.")
     figure = f"{speedup.value:.2f}x ({speedup.low:.2f}-{speedup.high:.2f}) as fast"
     if chosen is winner:

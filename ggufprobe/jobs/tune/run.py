@@ -162,15 +162,23 @@ class Run:
         """The search's winner, if it beats the defaults in fresh rounds or they cannot run."""
         trials, winner, defaults = self.trials, self.search.leader, self.defaults
         assert winner.costs
+        costs = winner.costs
+        if defaults.usable and not trials.phases_between(winner, defaults.settings):
+            defaults.costs, winner = costs, defaults
         with trials.pace.work("Timing the fastest again, beside the defaults"):
             if winner is not defaults and defaults.usable:
                 self.speedup = confirm(trials, winner, defaults, self._deadline(CONFIRM_SHARE))
-            if winner.usable and winner.samples.keys() != trials.workload.tokens.keys():
-                trials.round([winner], trials.workload.tokens, winner.costs)
+            if winner.usable and not self.speedup:
+                trials.round([winner], trials.workload.tokens, costs, whole_context=True)
+        if winner.error and winner is not defaults and defaults.usable:  # as when it runs out of memory at the whole -c
+            self.notes.append("The search's best failed when it was timed again.")
+            self.search.leader, defaults.costs = defaults, defaults.costs or costs
+            self.choose()
+            return
         _require_working(winner, trials.file)
         if self.speedup:
             ours, theirs = winner.measured(), defaults.measured()
-            defaults.costs = {phase: cost * theirs[phase] / ours[phase] for phase, cost in winner.costs.items()}
+            defaults.costs = {phase: cost * theirs[phase] / ours[phase] for phase, cost in costs.items()}
         self.chosen = defaults if self.speedup and not is_gain(self.speedup) else winner
 
     def try_draft(self) -> None:

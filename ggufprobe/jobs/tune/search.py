@@ -1,16 +1,17 @@
 """Improves the leader one kind of setting at a time, until nothing near it is faster."""
 
+import math
 import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ggufprobe.jobs.tune.race import phases_between, race
+from ggufprobe.jobs.tune.race import race
 from ggufprobe.jobs.tune.space import OFFLOAD, Change, Kind, Space
 from ggufprobe.jobs.tune.trials import Trials, Tried
-from ggufprobe.records.settings import Settings
 
-NEAR_MISS = 0.92  # of the leader's speed. Such a change is tried again once the leader has changed.
+# A change that came this near to the leader's speed is tried again, once other changes have gained this much.
+NEAR_MISS, CHANGED_LEADER = 0.92, 1.04
 MOST_PASSES = 3
 
 
@@ -20,7 +21,7 @@ class Search:
         self.leader = start
         self.untried: list[str] = []  # kinds for which the time did not suffice
         self._raced = {start}
-        self._beaten: set[object] = set()
+        self._again_below_s: dict[object, float] = {}  # by change: the leader's time that makes it worth another try
 
     def run(self, deadline: float) -> Iterator[None]:
         """Yields after each race."""
@@ -39,22 +40,19 @@ class Search:
                 return
 
     def _challengers(self, kind: Kind) -> dict[Tried, Change]:
-        found = {}
+        assert self.leader.costs
+        found, leader_s = {}, self._trials.workload.seconds(self.leader.costs)
         for change in kind.changes:
-            asked = replace(self.leader.asked, **change)
-            if self._space.allows(change) and self._key(change) not in self._beaten and self._shows(asked):
-                tried = self._trials.sized(asked)
-                if tried.usable and tried not in self._raced:
+            due = leader_s < self._again_below_s.get(self._key(change), math.inf)
+            if due and self._space.allows(change):
+                tried = self._trials.sized(replace(self.leader.asked, **change))
+                if (
+                    tried not in self._raced
+                    and tried.usable
+                    and self._trials.phases_between(self.leader, tried.settings)
+                ):
                     found[tried] = change
         return found
-
-    def _shows(self, asked: Settings) -> bool:
-        """Whether slices could tell it from the leader."""
-        trials, leader = self._trials, self.leader
-        assert leader.costs
-        if trials.batch_of(asked, leader.costs) == trials.batch_of(leader.asked, leader.costs):
-            asked = replace(asked, ubatch=leader.asked.ubatch, batch=leader.asked.batch)
-        return bool(phases_between(leader.asked, asked) & trials.workload.tokens.keys())
 
     def _race(self, challengers: dict[Tried, Change], deadline: float) -> None:
         former, workload = self.leader, self._trials.workload
@@ -63,13 +61,17 @@ class Search:
         assert winner.costs
         undoing = {name: getattr(former.asked, name) for name in challengers.get(winner, {})}
         for tried, change in {**challengers, former: undoing}.items():
-            phases = phases_between(tried.settings, winner.settings) & workload.tokens.keys()
-            ours, theirs = (
-                {phase: each[phase] for phase in phases} for each in (winner.costs, tried.costs or winner.costs)
-            )
-            if not tried.usable or workload.seconds(ours) < NEAR_MISS * workload.seconds(theirs):
-                self._beaten.add(self._key(change))
+            near = tried.usable and self._share(tried, winner) >= NEAR_MISS
+            self._again_below_s[self._key(change)] = workload.seconds(winner.costs) / CHANGED_LEADER if near else 0
         self.leader = winner
+
+    def _share(self, tried: Tried, winner: Tried) -> float:
+        """Its speed over the winner's, in the phases where they differ."""
+        assert tried.costs and winner.costs
+        workload = self._trials.workload
+        phases = self._trials.phases_between(winner, tried.settings) or workload.tokens.keys()
+        ours, theirs = ({phase: costs[phase] for phase in phases} for costs in (tried.costs, winner.costs))
+        return workload.seconds(theirs) / workload.seconds(ours)
 
     def _key(self, change: Change) -> object:
         """What lost under one offload may win under another."""

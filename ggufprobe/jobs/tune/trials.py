@@ -131,13 +131,42 @@ class Trials:
         """The micro-batch that its slices show: a larger one would take too long, or outgrow the prompts."""
         return min(settings.ubatch, settings.batch, self.workload.longest_batch(costs, self._longest_slice_s))
 
-    def round(self, order: Sequence[Tried], phases: Collection[Phase], costs: Costs) -> dict[Tried, Costs]:
-        """Times the same slices under each, and leaves out those that fail. `costs` are rough, to size the slices."""
+    def phases_between(self, tried: Tried, other: Settings) -> set[Phase]:
+        """Those in which slices could tell the two apart."""
+        assert tried.costs
+        costs = tried.costs
+
+        def bearing_on(phase: Phase, settings: Settings) -> object:
+            shared = replace(settings, threads=None, threads_batch=None, ubatch=0, batch=0)
+            if phase == "prefill":
+                return shared, settings.threads_for(phase), self.batch_of(settings, costs)
+            # A step of several sequences is a batch, and takes the threads of a prompt.
+            return shared, settings.threads_for("prefill" if settings.parallel > 1 else phase)
+
+        return {
+            phase for phase in self.workload.tokens if bearing_on(phase, tried.settings) != bearing_on(phase, other)
+        }
+
+    def round(
+        self, order: Sequence[Tried], phases: Collection[Phase], costs: Costs, *, whole_context: bool = False
+    ) -> dict[Tried, Costs]:
+        """Times the same slices under each, and leaves out those that fail. `costs` are rough, to size the slices.
+
+        The unused part of a context slows no step, but it takes long to clear. So by default it is left out.
+        """
         slices = self.workload.slices(phases, max(self.batch_of(each.settings, costs) for each in order), costs)
         number, found = next(self._rounds), dict[Tried, Costs]()
         for tried in order:
             self.pace.show()
-            arguments = self.file.paths[0], tried.settings, slices, self.workload.depth, number
+            assert tried.settings.context
+            context = tried.settings.context if whole_context else min(tried.settings.context, self.workload.context)
+            arguments = (
+                self.file.paths[0],
+                replace(tried.settings, context=context),
+                slices,
+                self.workload.depth,
+                number,
+            )
             try:
                 samples = self.worker.run(host.time_slices, *arguments)
             except EngineError as error:

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from ggufprobe.memory.sizer import CONTEXT_STEP
 from ggufprobe.records.speed import Phase
 from ggufprobe.records.tuning import Goal
-from ggufprobe.speed.slices import Slice
+from ggufprobe.speed.slices import CHEAP_S, Slice
 
 Costs = Mapping[Phase, float]  # seconds a token
 
 LENGTHS: dict[Goal, tuple[int, int]] = {"chat": (1024, 256), "prompts": (2048, 0), "serving": (1024, 256)}
-LEAST_PROMPT_SLICE_S = 0.2
-DECODE_SLICE_S = 0.08
-DECODE_SLICE_STEPS = range(4, 25)
+DECODE_SLICE_S = 0.15
+DECODE_SLICE_STEPS = range(6, 25)
 FEWEST_PROMPT_TOKENS = 32
 
 
@@ -36,6 +36,11 @@ class Workload(NamedTuple):
         if not self.written_tokens:
             return self.prompt_tokens // 2
         return self.prompt_tokens + max(0, self.written_tokens - DECODE_SLICE_STEPS[-1]) // 2
+
+    @property
+    def context(self) -> int:
+        """The least that holds it."""
+        return -(-(self.prompt_tokens + self.written_tokens) // CONTEXT_STEP) * CONTEXT_STEP * self.users
 
     def seconds(self, costs: Costs) -> float:
         """Of the phases in `costs`."""
@@ -65,7 +70,7 @@ class Workload(NamedTuple):
             steps = min(max(steps, DECODE_SLICE_STEPS[0]), DECODE_SLICE_STEPS[-1], self.written_tokens)
             found.append(Slice("decode", self.depth, steps))
         if "prefill" in phases:
-            while batch < self.tokens["prefill"] and batch * costs["prefill"] < LEAST_PROMPT_SLICE_S:
+            while batch < self.tokens["prefill"] and batch * costs["prefill"] < CHEAP_S:
                 batch *= 2
             count = max(1, min(batch // self.users, self.prompt_tokens))
             found.append(Slice("prefill", (self.prompt_tokens - count) // 2, count, count == self.prompt_tokens))
