@@ -76,6 +76,13 @@ def test_a_lucky_winner_is_found_out_by_the_fresh_rounds(tiny, paced):
     assert "-fa" not in chosen(record).server_command
 
 
+def test_the_choice_stays_within_a_list_that_lacks_the_default(tiny, paced):
+    paced(lambda *_: 1)
+    record = tune(tiny.Q8_0, **PLAIN, **{**NO_SEARCH, "ubatch": "16,32"})
+    assert {entry.settings.ubatch for entry in record.models} == {16, 32}
+    assert record.tuning.keep_defaults and "-ub 32" in chosen(record).server_command
+
+
 def test_serving_keeps_the_given_flags_and_gives_each_users_speed(tiny, cli):
     flags = ["--for", "serving", "-np", 2, "-p", 64, "-n", 8, "-t", 1, "-c", 4096, "-ctk", "f16", "--no-repack"]
     done = cli("tune", tiny.F16, *flags, "--json")
@@ -108,6 +115,7 @@ def test_a_faster_cache_is_offered_only_with_its_kl_at_depth(tiny, paced, tmp_pa
     assert "-ctk q8_0 -ctv q8_0" in entries["q8_0"].server_command
     assert entries["q4_0"].server_command is None
     assert "At 256 tokens deep its KL is" in " ".join(ggufprobe.to_text(record).split())
+    assert len(list((tmp_path / "data").rglob("*.json"))) == 1
 
 
 def test_a_cache_that_is_needed_to_fit_is_recommended_only_by_its_verdict(tmp_path):

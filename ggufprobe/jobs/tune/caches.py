@@ -39,5 +39,5 @@ def judge_caches(
             progress(event)
 
     request = Request(task, budget, entries, reference, None, None, seconds, False, [])
-    record = run_comparison(request, ResultCache(fresh=False), relay)
+    record = run_comparison(request, ResultCache(fresh=False), relay, keep=False)
     return dict(zip(formats, record.models[1:], strict=True))

@@ -16,6 +16,7 @@ from ggufprobe.examples.user_text import read_prompts
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.host.facts import describe_machine
 from ggufprobe.jobs.tune import drafting
+from ggufprobe.jobs.tune.defaults import default_threads
 from ggufprobe.jobs.tune.recording import record_of
 from ggufprobe.jobs.tune.run import Request, Run
 from ggufprobe.jobs.tune.space import PLAIN_CACHES, Given
@@ -71,8 +72,12 @@ def tune(
     draft_request = None if draft is None else drafting.DraftRequest(_one_file(draft, "--draft", progress), texts)
     if draft_request:
         drafting.require_suitable(file, draft_request.file)
-    fixed = _fixed(given, workload, file)
+    stand_ins = _stand_ins(given)
+    fixed = _fixed(given, stand_ins, workload, file)
     fitted, notes = _within_context(workload, fixed, file, lengths_given=(prompt, generate) != (None, None))
+    if stand_ins:
+        held = " ".join(map(fixed.flag, stand_ins))
+        notes.append(f"Your lists leave out a default value, so the defaults are taken with {held}.")
     return _run(Request(file, fitted, fixed, given, formats, draft_request, memory_bytes, time, notes), progress)
 
 
@@ -143,9 +148,24 @@ def _one_file(name: ModelName, taker: str, progress: Progress) -> ModelFile:
     return files[0]
 
 
-def _fixed(given: Given, workload: Workload, file: ModelFile) -> Settings:
+def _stand_ins(given: Given) -> dict[str, Any]:
+    """For each list that lacks llama.cpp's default, the value that takes its place."""
+    usual = Settings(threads=default_threads(), threads_batch=default_threads())
+    found = {}
+    for name, values in given.items():
+        if len(values) > 1 and (default := getattr(usual, name)) not in values:
+            if isinstance(default, int):
+                found[name] = min((abs(value - default), value) for value in values)[1]
+            else:
+                found[name] = max(values) if name == "gpu_layers" else values[0]
+    return found
+
+
+def _fixed(given: Given, stand_ins: dict[str, Any], workload: Workload, file: ModelFile) -> Settings:
     single = {name: values[0] for name, values in given.items() if len(values) == 1}
-    settings = replace(Settings(context=max(DEFAULT_CONTEXT, workload.context), parallel=workload.users), **single)
+    settings = replace(
+        Settings(context=max(DEFAULT_CONTEXT, workload.context), parallel=workload.users), **single, **stand_ins
+    )
     if single.get("cpu_moe") == 0 and "gpu_layers" not in given:  # an automatic placement would move experts
         settings = replace(settings, gpu_layers=combinations({"cpu_moe": 0})[0].gpu_layers)
     if settings.threads_batch == settings.threads:
@@ -166,6 +186,4 @@ def _within_context(
             f"Each user needs {length:,} tokens, and -c or the model allows {room:,}. Raise -c, or lower -p and -n."
         )
     short = workload.within(room)
-    return short, [
-        f"To fit the context, each user reads {short.prompt_tokens:,} tokens and writes {short.written_tokens:,}."
-    ]
+    return short, [f"The work was shortened to fit a context of {room:,} tokens for each user."]

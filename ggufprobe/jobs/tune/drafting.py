@@ -116,7 +116,7 @@ def _verdict(trials: Trials, chosen: Tried, best: Draft, evidence: Evidence) -> 
     drafted = {"prefill": costs["prefill"] + evidence.draft_prompt_s, "decode": costs["decode"] / speedup.value}
     overall = workload.seconds(costs) / workload.seconds({phase: drafted[phase] for phase in costs})
     if not is_gain(speedup):
-        verdict = "It does not pay here" if speedup.value < 1 else "No gain was shown"
+        verdict = "It does not pay here" if speedup.value < 1 and speedup.excludes(1) else "No gain was shown"
         return False, f"{verdict}: at best, {writing}."
     if overall <= 1:
         return False, f"It does not pay for this work: {writing}, but the draft must read the prompt too."

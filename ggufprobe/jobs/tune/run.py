@@ -68,8 +68,7 @@ class Run:
     def __post_init__(self) -> None:
         """Sizes the defaults, and loads the settings that the search starts from."""
         request, trials = self.request, self.trials
-        threads = request.fixed.threads or default_threads()
-        defaults = replace(request.fixed, threads=threads, threads_batch=request.fixed.threads_batch or threads)
+        defaults = _with_default_threads(request.fixed)
         self.defaults = trials.sized(defaults, default_capacity(self.machine, trials.capacity))
         space = Space(trials, self.machine, request.given)
         self.search = Search(trials, space, self._loaded_start(space))
@@ -104,10 +103,9 @@ class Run:
 
     def _starts(self, space: Space) -> Iterator[Settings]:
         """The defaults on the cores that may be used, and then settings that need less memory."""
-        cores, given = self.machine.usable_cores, self.request.given
-        start = replace(self.request.fixed, threads=cores, threads_batch=cores)
+        open_threads = {"threads", "threads_batch"} - self.request.given.keys()
         start = replace(
-            start, **{name: values[-1] for name, values in given.items() if getattr(start, name) not in values}
+            _with_default_threads(self.request.fixed), **dict.fromkeys(open_threads, self.machine.usable_cores)
         )
         for each in [start, *(with_cache(start, format) for format in self._cache_formats())]:
             yield each
@@ -177,8 +175,7 @@ class Run:
             return
         _require_working(winner, trials.file)
         if self.speedup:
-            ours, theirs = winner.measured(), defaults.measured()
-            defaults.costs = {phase: cost * theirs[phase] / ours[phase] for phase, cost in costs.items()}
+            defaults.costs = {phase: cost * self.speedup.value for phase, cost in costs.items()}
         self.chosen = defaults if self.speedup and not is_gain(self.speedup) else winner
 
     def try_draft(self) -> None:
@@ -227,3 +224,9 @@ class Run:
 def _require_working(tried: Tried, file: ModelFile) -> None:
     if tried.error:
         raise EngineError(f"{file.name}: {tried.error.rstrip('.')}.")
+
+
+def _with_default_threads(fixed: Settings) -> Settings:
+    """Both counts are spelled out, so that either can change alone."""
+    threads = fixed.threads or default_threads()
+    return replace(fixed, threads=threads, threads_batch=fixed.threads_batch or threads)

@@ -86,13 +86,14 @@ def _caches(record: Record) -> Iterator[Block]:
             continue
         yield Heading(f"A {entry.settings.cache_type_k} cache, which changes answers")
         depths = [each for each in (entry.quality and entry.quality.depths) or [] if each.kld]
-        facts = [f"It needs {_needs(entry)}."]
+        facts = [f"With it the model needs {_needs(entry)}."]
         if trial.cache_speedup:
             facts.append(f"It is {cells.with_range(trial.cache_speedup, unit='x')} as fast as a plain cache.")
         for at in depths[-1:]:
             assert at.kld
             facts.append(f"At {at.depth:,} tokens deep its KL is {cells.with_range(at.kld.mean, 2)}.")
-        yield Paragraph(" ".join([*facts, f"Verdict: {entry.verdict.outcome}, {entry.verdict.reason.rstrip('.')}."]))
+        why = "" if entry.verdict.outcome == "pass" else f" ({entry.verdict.reason.rstrip('.')})"
+        yield Paragraph(" ".join([*facts, f"Verdict: {entry.verdict.outcome}{why}."]))
         recommended = record.recommendation and record.recommendation.name == entry.name
         if depths and entry.verdict.outcome != "fail" and entry.server_command and not recommended:
             yield Command(entry.server_command)
