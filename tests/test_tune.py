@@ -17,8 +17,6 @@ from ggufprobe.jobs.tune import host
 from ggufprobe.jobs.tune.draft_speedup import rounds_for
 from ggufprobe.jobs.tune.workload import Workload
 from ggufprobe.records.settings import Settings
-from ggufprobe.render.charts import tuning
-from ggufprobe.render.charts.canvas import to_svg
 
 WORK = {"prompt": 64, "generate": 8, "context": 256, "threads": 1}
 SHORT = {**WORK, "devices": "none"}
@@ -64,7 +62,7 @@ def test_it_finds_threads_for_each_phase_and_drops_poor_settings_early(tiny, pac
     assert [len(row.samples) for row in poor.speed] == [1, 1]
     assert poor.trial.relative_speed < 0.5
     assert "Run it with" in ggufprobe.to_text(record)
-    assert "-ub 32" in to_svg(next(tuning.charts(record)), in_page=False)
+    assert "-ub 32" in ggufprobe.chart_svg(record, "settings")
 
 
 def test_a_lucky_winner_is_found_out_by_the_fresh_rounds(tiny, paced):

@@ -30,7 +30,8 @@ def output_options(command: Command) -> Command:
             "--save",
             multiple=True,
             type=click.Path(path_type=Path),
-            help="Also write a .json, .tsv, .csv, .md or .html file, or the first chart as .svg or .png.",
+            help="Also write a .json, .tsv, .csv, .md or .html file, or the first chart as .svg or .png. "
+            "A comparison as card.md is for a model card.",
         ),
         click.option("--json", "as_json", is_flag=True, help="Short for -o json."),
         click.option("-o", "--output", type=formats, default="table", help="What to print.  [default: table]"),
@@ -76,8 +77,7 @@ def _deliver(record: "Record", targets: Sequence[Path], output: str, details: bo
     errors = []
     for target in sorted(targets, key=is_slow_to_write):  # so that Ctrl-C at a chart costs no data
         try:
-            save(record, target, details=details)
-            tell(f"Wrote {target}")
+            tell(f"Wrote {' and '.join(map(str, save(record, target, details=details)))}")
         except ProbeError as error:
             errors.append(error)
     print_record(record, output, details=details)

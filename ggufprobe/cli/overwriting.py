@@ -12,6 +12,7 @@ import click
 
 from ggufprobe.base.errors import ProbeError
 from ggufprobe.base.overwriting import is_gguf, refuse_overwriting
+from ggufprobe.render.card_files import chart_path, is_card
 
 
 class RecordName(click.Path):
@@ -26,6 +27,9 @@ def check_files(context: click.Context) -> None:
         (parameter, text) for parameter in context.command.params for text in _texts(context.params.get(parameter.name))
     ]
     outputs = [(option, _path(text)) for parameter, text in given if (option := _output_option(parameter))]
+    outputs += [
+        ("--save's chart", chart_path(path)) for option, path in outputs if option == "--save" and is_card(path)
+    ]
     names = [(parameter, name) for parameter, text in given if not _output_option(parameter) for name in _names(text)]
     refuse_overwriting(outputs, _inputs(names, [path for _, path in outputs]))
 

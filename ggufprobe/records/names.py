@@ -28,6 +28,10 @@ def file_name(entry_name: str, settings: Settings) -> str:
     return name
 
 
+def without_folders(entry_name: str) -> str:
+    return _folders_and_rest(entry_name)[1]
+
+
 def _stem(name: str) -> str:
     return re.sub(r"(-\d{5}-of-\d{5})?\.gguf\b", "", name)
 

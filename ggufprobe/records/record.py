@@ -101,6 +101,7 @@ class Record(Section, kw_only=True):
     recommendation: Recommendation | None = None
     budget: Budget | None = None
     material: str | None = None  # a digest of the text, prompts and examples that `compare` gave the files
+    builtin_text: bool = False  # KL was scored on the text that comes with this version
     passed: bool | None = None  # what `--check` or `--fail-slower` tests
     findings: list[str] = []  # conclusions besides the recommendation
     notes: list[str] = []

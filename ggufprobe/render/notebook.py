@@ -13,8 +13,8 @@ def draw(record: Record, blocks: list[Block]) -> str:
     parts = list(map(_block, blocks))
     if chart := leading_chart(record):
         # As a PNG, which a notebook that is not trusted still shows.
-        data = base64.b64encode(canvas.to_png(chart)).decode()
-        parts.append(f'<img src="data:image/png;base64,{data}" width="460" alt="{_text(chart.title)}"/>')
+        data, width = base64.b64encode(canvas.to_png(chart)).decode(), round(100 * canvas.width_of(chart))
+        parts.append(f'<img src="data:image/png;base64,{data}" width="{width}" alt="{_text(chart.title)}"/>')
     # Without these classes, a notebook would set a reply that holds two dollar signs as mathematics.
     return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>\n"
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 
@@ -14,12 +15,14 @@ from ggufprobe.base.folders import atomically, writing
 from ggufprobe.base.overwriting import is_gguf
 from ggufprobe.records.record import Record
 from ggufprobe.records.store import to_json
+from ggufprobe.render import card_files
 from ggufprobe.render.document import Block
 
 PIPED_COLUMNS = 100
 FEWEST_COLUMNS = 20
 TEXT_FORMATS = {".json": "json", ".csv": "csv", ".tsv": "rows", ".md": "md", ".html": "html"}
 PICTURES = [".svg", ".png"]
+CARD_COMMANDS = ["compare", "mix"]
 
 
 def to_text(record: Record, format: str = "table", *, details: bool = False) -> str:
@@ -37,7 +40,7 @@ def to_text(record: Record, format: str = "table", *, details: bool = False) -> 
     if format == "html":
         from ggufprobe.render import page
 
-        return page.draw(record, _blocks(record, details))
+        return page.draw(record, _blocks(record, details=True))  # its reader cannot ask for more
     if format == "notebook":
         from ggufprobe.render import notebook
 
@@ -86,7 +89,7 @@ def _write(text: str) -> None:
 
 def is_slow_to_write(path: Path) -> bool:
     """Charts take a second or more."""
-    return path.suffix.lower() in (".html", *PICTURES)
+    return path.suffix.lower() in (".html", *PICTURES) or card_files.is_card(path)
 
 
 def check_target(path: str | os.PathLike[str]) -> None:
@@ -103,16 +106,34 @@ def check_target(path: str | os.PathLike[str]) -> None:
         tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", suffix=".partial").close()
 
 
-def save(record: Record, path: str | os.PathLike[str], *, details: bool = False) -> None:
-    """Writes the format that the extension names: the whole file, or none of it."""
+def save(record: Record, path: str | os.PathLike[str], *, details: bool = False) -> list[Path]:
+    """Writes the format that the extension names: the whole file, or none of it. Returns the paths written.
+
+    A comparison saved under a name that ends in "card.md" is a model card's section, with its chart beside it.
+    """
     check_target(path)
     extension = Path(path).suffix.lower()
+    target = Path(path).expanduser()
     if extension in PICTURES:
-        content = _picture(record, path)
+        files = {target: _picture(record, path)}
+    elif card_files.is_card(target) and record.command in CARD_COMMANDS and record.models:
+        files = _card(record, target)
     else:
-        content = to_text(record, TEXT_FORMATS[extension], details=details).encode()
-    with atomically(Path(path).expanduser().resolve()) as partial:
-        partial.write_bytes(content)
+        files = {target: to_text(record, TEXT_FORMATS[extension], details=details).encode()}
+    with ExitStack() as stack:
+        for each, content in files.items():
+            stack.enter_context(atomically(each.resolve())).write_bytes(content)
+    return list(files)
+
+
+def _card(record: Record, path: Path) -> dict[Path, bytes]:
+    from ggufprobe.render import card
+    from ggufprobe.render.charts.canvas import to_svg
+
+    beside = card_files.chart_path(path)
+    text, chart = card.draw(record, card_files.link_to(beside))
+    picture = {beside: card_files.stamped(to_svg(chart, in_page=False).encode())} if chart else {}
+    return {path: text.encode(), **picture}
 
 
 def _picture(record: Record, path: str | os.PathLike[str]) -> bytes:

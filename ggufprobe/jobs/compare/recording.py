@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ggufprobe.base import intervals
 from ggufprobe.base.result_cache import key_of
+from ggufprobe.examples import builtin
 from ggufprobe.header.identity import Relation
 from ggufprobe.jobs.compare.measuring import AnyPart, Measurer
 from ggufprobe.jobs.compare.run import Run
@@ -49,6 +50,7 @@ class Assembly:
             comparisons=speeds + qualities,
             budget=self.budget,
             material=key_of(self.material)[:16],
+            builtin_text=self.material.text_digest == key_of(builtin.default_text()),
             notes=[*self.notes, *record.notes, *self.run.notes],
         )
 

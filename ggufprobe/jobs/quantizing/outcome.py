@@ -60,6 +60,7 @@ class Outcome:
             models=[replace(compared.models[0], verdict=None), *made],
             comparisons=compared.comparisons,
             material=compared.material,
+            builtin_text=compared.builtin_text,
             recommendation=self._advice,
             mix=summary,
             notes=[*self._notes(source), *compared.notes],

@@ -4,10 +4,11 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from xml.etree import ElementTree
 
 from ggufprobe.base.estimate import Estimate
+from ggufprobe.render.charts import labelling
 from ggufprobe.render.palette import COLOURS, SERIES
 from ggufprobe.render.text import printable
 
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 PAPER, INK, FAINT, RULE = (COLOURS[name][0] for name in ["paper", "ink", "faint", "rule"])
 MARKERS = "os^DvPX"  # one fewer than the colours, so that no pair of them repeats soon
 WIDTH_IN = 4.6  # with 10-point text, this reads at a phone's width
+LEAD_WIDTH_IN = 9.0
+LEAD_EXTRA_HEIGHT_IN = 0.6
 PNG_DPI = 200
-LEGEND_CHARACTERS = 56
+LEGEND_CHARACTERS_AN_INCH = 12.2
 MOST_SERIES = 16
 MOST_CHARTS = 12  # of one kind
 STYLE: dict[str, Any] = {
@@ -53,6 +56,9 @@ class Chart(NamedTuple):
     caption: str
     draw: Callable[["Axes"], None]
     height_in: float = 2.9  # without the legend
+    labels: Sequence[labelling.Label] = ()
+    # On the page: across its top, in its section, folded away there, or only when asked for.
+    place: Literal["lead", "section", "folded", "by name"] = "section"
 
 
 def colour(index: int) -> str:
@@ -97,6 +103,10 @@ def name_rows(axes: "Axes", names: Sequence[str]) -> None:
     axes.grid(False, axis="y")
 
 
+def width_of(chart: Chart) -> float:
+    return LEAD_WIDTH_IN if chart.place == "lead" else WIDTH_IN
+
+
 def to_svg(chart: Chart, *, in_page: bool) -> str:
     """In a page, colours are the page's CSS variables. Alone, the chart has a title and white paper."""
     return _tidied(_drawn(chart, "svg", in_page).decode(), chart, in_page)
@@ -110,19 +120,24 @@ def _drawn(chart: Chart, format: str, in_page: bool) -> bytes:
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    picture = io.BytesIO()
-    with style.context(["default", STYLE | {"svg.hashsalt": chart.name}]), warnings.catch_warnings():
+    picture, width = io.BytesIO(), width_of(chart)
+    height = chart.height_in + (LEAD_EXTRA_HEIGHT_IN if chart.place == "lead" else 0)
+    with style.context(["default", STYLE | {"svg.hashsalt": f"{chart.name} {width}"}]), warnings.catch_warnings():
         # Of glyphs that matplotlib's own font lacks. A browser draws an SVG's text, and a PNG shows a box.
         warnings.simplefilter("ignore")
-        figure = Figure(figsize=(WIDTH_IN, chart.height_in), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         axes = figure.add_subplot()
         chart.draw(axes)
         if not in_page:
-            figure.suptitle(label(chart.title), fontweight="bold", fontsize=11)
+            figure.suptitle(label(chart.title, round(9.6 * width)), fontweight="bold", fontsize=11)
         if legend := _legend(axes):
-            columns = _legend_columns(list(legend))
+            columns = _legend_columns(list(legend), round(LEGEND_CHARACTERS_AN_INCH * width))
             figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=columns)
-            figure.set_figheight(chart.height_in + 0.2 * -(-len(legend) // columns))
+            figure.set_figheight(height + 0.2 * -(-len(legend) // columns))
+        if chart.labels:
+            figure.draw_without_rendering()
+            figure.set_layout_engine("none")
+            labelling.place(axes, chart.labels)
         figure.savefig(picture, format=format, dpi=PNG_DPI, facecolor="none" if in_page else PAPER)
     return picture.getvalue()
 
@@ -136,9 +151,9 @@ def _legend(axes: "Axes") -> dict[str, Any]:
     return {text: handle.lines[0] if isinstance(handle, ErrorbarContainer) else handle for handle, text in ordered}
 
 
-def _legend_columns(labels: list[str]) -> int:
+def _legend_columns(labels: list[str], room: int) -> int:
     widths = [len(text) + 5 for text in labels]  # in characters, with the key
-    return len(labels) if sum(widths) <= LEGEND_CHARACTERS else max(1, LEGEND_CHARACTERS // max(widths))
+    return len(labels) if sum(widths) <= room else max(1, room // max(widths))
 
 
 def _tidied(svg: str, chart: Chart, in_page: bool) -> str:

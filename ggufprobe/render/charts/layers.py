@@ -14,6 +14,7 @@ from ggufprobe.render.palette import SERIES
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_IN_VIEW = 2
 MOST_ROLES = 48
 MOST_LAYERS = 512
 HATCHES = ["", "///", "...", "xxx"]  # for the types past the last colour
@@ -29,7 +30,8 @@ def charts(record: Record) -> Iterator[Chart]:
     types = _types([roles for _, roles in maps.values()])
     for index, (name, roles) in enumerate(maps.values()):
         draw = partial(_draw, roles, types)
-        yield Chart(f"layers-{index}", f"{name}: tensor types", "", draw, 0.8 + 0.19 * len(roles))
+        chart = Chart(f"layers-{index}", f"{name}: tensor types", "", draw, 0.8 + 0.19 * len(roles))
+        yield chart._replace(place="folded") if len(maps) > MOST_IN_VIEW else chart
 
 
 def _types(maps: list[LayerMap]) -> list[str]:

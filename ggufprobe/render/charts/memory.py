@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ggufprobe.base import units
 from ggufprobe.records.memory import Memory
@@ -17,18 +17,38 @@ if TYPE_CHECKING:
 PHASES = ["load", "prefill", "decode"]
 
 
+class Timed(NamedTuple):
+    position: int  # of its entry
+    name: str
+    memory: Memory
+
+
 def charts(record: Record) -> Iterator[Chart]:
-    memories = [(entry.name, entry.memory) for entry in record.models[: canvas.MOST_CHARTS] if entry.memory]
-    if needs := [(name, memory) for name, memory in memories if memory.needed_bytes]:
+    entries = list(enumerate(record.models[: canvas.MOST_SERIES]))
+    if needs := [(entry.name, entry.memory) for _, entry in entries if entry.memory and entry.memory.needed_bytes]:
         caption = "The memory that each file needs to run at this context."
-        yield Chart("needs", "Memory needed", caption, partial(_draw_needs, needs), max(1.6, 0.8 + 0.42 * len(needs)))
-    timed = [(name, memory) for name, memory in memories if len(memory.timeline) > 1]
-    top = max((_highest(memory) for _, memory in timed), default=0)
-    for index, (name, memory) in enumerate(timed):
+        yield Chart("needs", "Memory needed", caption, partial(_draw_needs, needs), max(1.6, 0.8 + 0.3 * len(needs)))
+    timed = [Timed(index, e.name, e.memory) for index, e in entries if e.memory and len(e.memory.timeline) > 1]
+    top = max((_highest(each.memory) for each in timed), default=0)
+    if len(timed) > 1:
+        caption = "Each file's process, from the start of its loading. A mark is at its peak."
+        yield Chart("rss", "Resident memory", caption, partial(_draw_all_rss, timed, top))
+    for index, (_, name, memory) in enumerate(timed):
         predicted = memory.predicted_peak_rss_bytes
         peak = memory.peak_rss_bytes or max(point.rss_bytes for point in memory.timeline)
         caption = f"Peak {units.size(peak)}" + (f", predicted {units.size(predicted)}." if predicted else ".")
-        yield Chart(f"rss-{index}", f"{name}: resident memory", caption, partial(_draw_rss, memory, top), 2.2)
+        chart = Chart(f"rss-{index}", f"{name}: resident memory", caption, partial(_draw_rss, memory, top), 2.2)
+        yield chart._replace(place="by name") if len(timed) > 1 else chart
+
+
+def _draw_all_rss(timed: list[Timed], top: int, axes: "Axes") -> None:
+    scale, unit = canvas.byte_unit(top)
+    for position, name, memory in timed:
+        times, sizes = zip(*((point.time_s, point.rss_bytes / scale) for point in memory.timeline), strict=True)
+        peak, style = [sizes.index(max(sizes))], canvas.marks(position)
+        axes.plot(times, sizes, markevery=peak, linewidth=1.3, label=canvas.label(name), **style)
+    axes.set_xlim(left=0)
+    axes.set(ylim=(0, 1.1 * top / scale), xlabel="seconds since loading began", ylabel=f"RSS, {unit}")
 
 
 def _highest(memory: Memory) -> int:

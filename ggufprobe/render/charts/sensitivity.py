@@ -29,7 +29,8 @@ def charts(record: Record) -> Iterator[Chart]:
     for name, title, cells in [("sensitivity", "KL for each GB saved", prices), ("sensitivity-kld", "KL", costs)]:
         if any(value > 0 for *_, value in cells):
             height_in = 1.5 + 0.22 * len({role for role, *_ in cells})
-            yield Chart(name, f"{title}, by layer and role", caption, partial(_draw, cells, title), height_in)
+            chart = Chart(name, f"{title}, by layer and role", caption, partial(_draw, cells, title), height_in)
+            yield chart._replace(place="lead") if name == record.command else chart
 
 
 def _draw(cells: list[Cell], title: str, axes: "Axes") -> None:

@@ -1,17 +1,21 @@
 """Quality against size and against speed, with the files that no other beats on both."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from ggufprobe.base.estimate import Estimate
-from ggufprobe.records.record import Record
-from ggufprobe.render.charts import canvas
+from ggufprobe.records.quality import Quality
+from ggufprobe.records.record import Entry, Record
+from ggufprobe.render.charts import canvas, divergence
 from ggufprobe.render.charts.canvas import Chart
+from ggufprobe.render.charts.labelling import Label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+MOST_POINTS = 40
+WIDE_RANGE = 4  # of the largest x over the least
 
 
 class Point(NamedTuple):
@@ -19,36 +23,22 @@ class Point(NamedTuple):
     name: str
     x: Estimate
     kld: Estimate
+    is_other_model: bool = False
 
 
-def charts(record: Record) -> Iterator[Chart]:
-    sizes, speeds = [], []
-    for index, entry in enumerate(record.models[: canvas.MOST_SERIES]):
-        measured = entry.quality and entry.quality.kld
-        if measured or index == 0:
-            kld = measured.mean if measured else Estimate(0)
-            if entry.file and entry.file.bytes:
-                sizes.append(Point(index, entry.name, Estimate(entry.file.bytes), kld))
-            if rates := [row.tokens_per_s for row in entry.speed if row.phase == "decode" and row.tokens_per_s]:
-                speeds.append(Point(index, entry.name, rates[0], kld))
-    chosen = record.recommendation.name if record.recommendation else None
-    limit = record.budget.max_kld if record.budget else None
-    if len(sizes) > 1:
-        scale, unit = canvas.byte_unit(max(point.x.value for point in sizes))
-        sizes = [point._replace(x=point.x.scaled(1 / scale)) for point in sizes]
-        yield Chart(
-            "quality-size",
-            "Quality against size",
-            "Lower left is better. The frontier joins the files that no other beats on both. Bars are 95% intervals.",
-            partial(_draw, sizes, frontier(sizes, more_is_better=False), f"file size, {unit}", chosen, limit),
-        )
-    if len(speeds) > 1:
-        yield Chart(
-            "quality-speed",
-            "Quality against speed",
-            "Lower right is better. The divergence is from the first file, on a logarithmic scale down to 0.",
-            partial(_draw, speeds, frontier(speeds, more_is_better=True), "decode, tokens/s", chosen, limit),
-        )
+def by_size(record: Record) -> Iterator[Chart]:
+    points = _points(record, lambda entry: Estimate(entry.file.bytes) if entry.file and entry.file.bytes else None)
+    if len(points) > 1:
+        scale, unit = canvas.byte_unit(max(point.x.value for point in points))
+        points = [point._replace(x=point.x.scaled(1 / scale)) for point in points]
+        chart = _chart(record, points, "size", f"file size, {unit}", more_is_better=False)
+        yield chart._replace(place="by name" if divergence.has_one_size(record) else "lead")
+
+
+def by_speed(record: Record) -> Iterator[Chart]:
+    points = _points(record, lambda entry: next((r.tokens_per_s for r in entry.speed if r.phase == "decode"), None))
+    if len(points) > 1:
+        yield _chart(record, points, "speed", "decode, tokens/s", more_is_better=True)
 
 
 def frontier(points: list[Point], more_is_better: bool) -> list[Point]:
@@ -60,26 +50,66 @@ def frontier(points: list[Point], more_is_better: bool) -> list[Point]:
     return best
 
 
+def _points(record: Record, x_of: Callable[[Entry], Estimate | None]) -> list[Point]:
+    points = []
+    for index, entry in enumerate(record.models[:MOST_POINTS]):
+        quality = entry.quality or Quality()
+        kld = quality.reply_kld if divergence.is_by_replies(record) else quality.kld
+        if (kld or index == 0) and (x := x_of(entry)):
+            points.append(Point(index, entry.name, x, kld.mean if kld else Estimate(0), quality.different_model))
+    return points
+
+
+def _chart(record: Record, points: list[Point], against: str, x_title: str, more_is_better: bool) -> Chart:
+    chosen = record.recommendation.name if record.recommendation else None
+    labels = [_label(point, chosen) for point in sorted(points, key=lambda point: point.name != chosen)]
+    best = frontier([point for point in points if not point.is_other_model], more_is_better)
+    y_title = "KL on the reference's replies" if divergence.is_by_replies(record) else "KL from the reference"
+    caption = f"Lower {'right' if more_is_better else 'left'} is better. "
+    caption += "The frontier joins the files that no other beats on both. Bars are 95% intervals."
+    if len(record.models) > MOST_POINTS:
+        caption += f" Only the first {MOST_POINTS} files are drawn."
+    draw = partial(_draw, points, best, x_title, y_title, chosen, divergence.limit_of(record))
+    height_in = 2.9 + 0.08 * max(0, len(points) - 5)
+    return Chart(f"quality-{against}", f"Quality against {against}", caption, draw, height_in, labels=labels)
+
+
+def _label(point: Point, chosen: str | None) -> Label:
+    role = " (reference)" if point.entry == 0 else " (another model)" if point.is_other_model else ""
+    text = canvas.label(point.name, 30).strip() + role
+    return Label(point.x.value, point.kld.value, text, canvas.colour(point.entry), point.name == chosen)
+
+
 def _draw(
-    points: list[Point], best: list[Point], title: str, chosen: str | None, limit: float | None, axes: "Axes"
+    points: list[Point],
+    best: list[Point],
+    x_title: str,
+    y_title: str,
+    chosen: str | None,
+    limit: float | None,
+    axes: "Axes",
 ) -> None:
     xs, ys = [point.x.value for point in best], [point.kld.value for point in best]
-    axes.plot(xs, ys, "--", color=canvas.FAINT, linewidth=1.2, label="frontier")
-    if limit is not None:
-        axes.axhline(limit, color=canvas.INK, linestyle=":", linewidth=1, label="KL limit")
+    axes.plot(xs, ys, "--", color=canvas.FAINT, linewidth=1, alpha=0.6, label="frontier")
     for point in points:
         x, y = [point.x.value], [point.kld.value]
         bars = canvas.errors([point.kld]), canvas.errors([point.x])
-        name = canvas.label(point.name) + " (reference)" * (point.entry == 0)
-        axes.errorbar(x, y, *bars, linestyle="", label=name, **canvas.marks(point.entry))
+        axes.errorbar(x, y, *bars, linestyle="", **canvas.marks(point.entry, hollow=point.is_other_model))
         if point.name == chosen:
-            axes.plot(x, y, "o", markersize=14, fillstyle="none", color=canvas.INK, label="recommended")
-    # Divergences span powers of ten, and the reference's is 0, which a plain logarithmic axis lacks.
-    heights = [point.kld.value for point in points] + [point.kld.high or 0 for point in points] + [limit or 0]
-    heights = [height for height in heights if 1e-6 < height < math.inf] or [0.001]
-    linear = 10.0 ** math.floor(math.log10(min(heights)))
-    axes.set_yscale("symlog", linthresh=linear, linscale=0.5)
-    axes.set_ylim(-0.35 * linear, 10.0 ** math.ceil(math.log10(max(heights) * 1.3)))
-    canvas.plain_ticks(axes.yaxis)
-    axes.set_xlim(0, 1.1 * max(point.x.high or point.x.value for point in points))
-    axes.set(xlabel=title, ylabel="KL from the reference, nats")
+            axes.plot(x, y, "o", markersize=13, fillstyle="none", color=canvas.INK, label="recommended")
+    divergence.draw_axis(axes, [point.kld for point in points], limit, y_title)
+    draw_x_axis([point.x.value for point in points], x_title, axes)
+
+
+def draw_x_axis(xs: list[float], title: str, axes: "Axes") -> None:
+    """Logarithmic over a wide range, where the small files would otherwise crowd at one end."""
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    least, most = min(xs), max(xs)
+    if 0 < WIDE_RANGE * least < most:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7) if most < 20 * least else (1, 3)))
+        axes.xaxis.set_minor_locator(NullLocator())
+    axes.margins(x=0.14)
+    axes.set_xlabel(title)
+    canvas.plain_ticks(axes.xaxis)

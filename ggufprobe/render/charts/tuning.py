@@ -17,7 +17,7 @@ MOST_SETTINGS = 24
 ROLES = ["recommended", "llama.cpp's defaults", "others tried"]
 
 
-def charts(record: Record) -> Iterator[Chart]:
+def settings(record: Record) -> Iterator[Chart]:
     chosen = record.recommendation and record.recommendation.name
     bars = [
         (label, trial.relative_speed, 0 if entry.name == chosen else 1 if trial.is_default else 2)
@@ -27,6 +27,9 @@ def charts(record: Record) -> Iterator[Chart]:
     if len(bars) > 1:
         caption = "Each setting's speed on the whole work, beside the search's best."
         yield Chart("settings", "Settings tried", caption, partial(_draw_settings, bars), 0.9 + 0.3 * len(bars))
+
+
+def drafts(record: Record) -> Iterator[Chart]:
     if record.drafts:
         caption = "Speculative decoding pays above the dashed line."
         yield Chart("drafts", "Speed-up by draft length", caption, partial(_draw_drafts, record.drafts))
@@ -45,4 +48,6 @@ def _draw_drafts(drafts: Sequence[Draft], axes: "Axes") -> None:
     lengths, speedups = [each.tokens for each in drafts], [each.speedup for each in drafts]
     axes.errorbar(lengths, [each.value for each in speedups], canvas.errors(speedups), **canvas.marks(0))
     axes.axhline(1, color=canvas.INK, linestyle="--", linewidth=1.2)
-    axes.set(xticks=lengths, ylim=(0, None), xlabel="tokens drafted a round", ylabel="speed of writing")
+    axes.set(
+        xticks=lengths, ylim=(0, 1.1 * axes.get_ylim()[1]), xlabel="tokens drafted a round", ylabel="speed of writing"
+    )

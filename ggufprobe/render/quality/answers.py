@@ -27,7 +27,7 @@ def section(record: Record, names: Names, details: bool = True) -> Iterator[Bloc
         for name, each in found:
             yield from _changes(each, reference, name, reference_name, details)
         yield from _caveats(reference, reference_name)
-    yield from _counts(record, names, everyone)
+    yield from _counts(record, names, everyone, details)
     yield from _labels(everyone)
     yield from _how_asked(everyone[0][1], details)
     if details and (alike := alike_pairs(record, names, "answers")):
@@ -41,11 +41,10 @@ def _changes(answers: Answers, reference: Answers, name: str, reference_name: st
     changed = [(old, new) for old, new in pairs if new.change or new.possibly_lost]
     changed.sort(key=lambda pair: ["lost", None, "gained"].index(pair[1].change))
     shown = changed[: MOST_PROMPTS if details else BRIEF_ANSWERS]
-    summary = _summary(answers, reference, name, reference_name)
-    yield Paragraph(summary + (":" if shown else "."))
+    yield Paragraph(f"{_summary(answers, reference, name, reference_name)}.")
     if shown:
         items = [_changed_answer(*pair, reference_name, name, details) for pair in shown]
-        yield Items(items + more(len(changed) - len(shown), details))
+        yield Items(items + more(len(changed) - len(shown), details), quotes=True)
 
 
 def _summary(answers: Answers, reference: Answers, name: str, reference_name: str) -> str:
@@ -89,10 +88,11 @@ def _caveats(reference: Answers, name: str) -> Iterator[Block]:
         yield Paragraph(f"{counted(too_long, 'answer')} of {name} ran into the limit. Raise --max-tokens.")
 
 
-def _counts(record: Record, names: Names, everyone: list[tuple[str, Answers]]) -> Iterator[Block]:
+def _counts(record: Record, names: Names, everyone: list[tuple[str, Answers]], details: bool) -> Iterator[Block]:
     first = everyone[0][1]
     groups = list(Counter(answer.group for answer in first.details if answer.group))[:MOST_GROUPS]
-    on_replies = dict(sections_of(record, names, lambda quality: quality.reply_kld)[1])
+    # In the details, it has a section of its own.
+    on_replies = {} if details else dict(sections_of(record, names, lambda quality: quality.reply_kld)[1])
     rows = [
         [
             name,
@@ -104,7 +104,8 @@ def _counts(record: Record, names: Names, everyone: list[tuple[str, Answers]]) -
         for name, each in everyone
     ]
     title = "right" if first.scored_against == "expected" else "same words"
-    yield from cells.table(["", title, *groups, *_COUNTS, "KL on the replies"], rows)
+    if first.scored_against != "expected" or any(cell not in ("", UNKNOWN) for row in rows for cell in row[2:]):
+        yield from cells.table(["", title, *groups, *_COUNTS, "KL on the replies"], rows)  # else the first table has it
     if first.source == "examples" and first.commonest is not None and first.commonest_count:
         commonest = quoted(first.commonest, whole=False)
         yield Paragraph(f"Always answering {commonest} would get {first.commonest_count} of {first.total}.")

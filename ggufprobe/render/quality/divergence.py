@@ -49,4 +49,5 @@ def _table(found: list[tuple[str, Kld]]) -> Table:
 def _worst(found: list[tuple[str, Kld]], reference_name: str) -> Iterator[Block]:
     for name, kld in found:
         rows = [[figure(each.kld, 2), *map(quoted, (each.context, each.reference_top, each.top))] for each in kld.worst]
-        yield from cells.table(["KL", "highest, after", reference_name, name], rows, "rlll")
+        if rows:
+            yield Table(["KL", "highest, after", reference_name, name], rows, "rlll", f"Where {name} differs most")

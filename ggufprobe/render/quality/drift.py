@@ -33,7 +33,7 @@ def section(record: Record, names: Names) -> Iterator[Block]:
             for old, new in changed[:MOST_PROMPTS]
         ]
         if items:
-            yield Items(items + more(len(changed) - len(items)))
+            yield Items(items + more(len(changed) - len(items)), quotes=True)
 
 
 def _agreed(pair: tuple[Continuation, Continuation]) -> int:

@@ -26,15 +26,15 @@ def section(record: Record, names: Names) -> Iterator[Block]:
         )
         shown = changed[:MOST_PROMPTS]
         if changed:
-            yield Items(
-                [_changed_word(*pair, reference_name, name) for pair in shown] + more(len(changed) - len(shown))
-            )
+            items = [_changed_word(*pair, reference_name, name) for pair in shown]
+            yield Items(items + more(len(changed) - len(shown)), quotes=True)
     for index, prompt in enumerate(reference.details[:MOST_PROMPTS]):
         lists = [
             (reference_name, prompt),
             *((name, each.details[index]) for name, each in found if index < each.prompts),
         ]
-        yield Items([[quoted(prompt.prompt), *(f"{name}: {_words(*each.top)}" for name, each in lists)]])
+        lines = [quoted(prompt.prompt), *(f"{name}: {_words(*each.top)}" for name, each in lists)]
+        yield Items([lines], quotes=True)
 
 
 def _words(*words: Word) -> str:

@@ -32,26 +32,27 @@ def view(record: Record, details: bool) -> list[Block]:
         blocks.append(Items(verdicts))
     blocks += [*_command(record), *cells.remarks(record), *_asides(record, names)]
     if not details:
-        brief = {"Answers": answers.section(record, names, details=False)} if _answers_matter(record) else {}
-        return [*blocks, *_headed({**brief, "At depth": depths.section(record, names)}), Paragraph(MORE, "aside")]
+        brief = {Heading("Answers"): answers.section(record, names, details=False)} if _answers_matter(record) else {}
+        brief[Heading("At depth")] = depths.section(record, names)
+        return [*blocks, *_headed(brief), Paragraph(MORE, "aside")]
     sections = {
-        "Answers": answers.section(record, names),
-        "At depth": depths.section(record, names),
-        "KL divergence on the replies": divergence.on_replies(record, names),
-        "KL divergence": divergence.on_text(record, names),
-        "Speed, in tokens a second": _speed(record, names),
-        f"Memory at context {_contexts(record)}": cells.memory_table(record),
-        "What the files hold": _contents(record, names),
-        "Next-word odds": odds.section(record, names),
-        "Drift": drift.section(record, names),
+        Heading("Answers", "answers"): answers.section(record, names),
+        Heading("At depth", "depth"): depths.section(record, names),
+        Heading("KL divergence on the replies", "kld"): divergence.on_replies(record, names),
+        Heading("KL divergence", "kld"): divergence.on_text(record, names),
+        Heading("Speed, in tokens a second", "speed"): _speed(record, names),
+        Heading(f"Memory at context {_contexts(record)}", "memory"): cells.memory_table(record),
+        Heading("What the files hold", "contents"): _contents(record, names),
+        Heading("Next-word odds", "odds"): odds.section(record, names),
+        Heading("Drift", "drift"): drift.section(record, names),
     }
     return [*blocks, *_headed(sections), cells.footer(record)]
 
 
-def _headed(sections: dict[str, Iterator[Block]]) -> Iterator[Block]:
-    for title, section in sections.items():
+def _headed(sections: dict[Heading, Iterator[Block]]) -> Iterator[Block]:
+    for heading, section in sections.items():
         if shown := list(section):
-            yield from [Heading(title), *shown]
+            yield from [heading, *shown]
 
 
 def _by_replies(record: Record) -> bool:

@@ -106,5 +106,5 @@ def layer_map(rows: Sequence[Sensitivity]) -> Iterator[Block]:
             [f"{a}-{b}" if b > a else str(a), *(shown.get((role, (a, b)), "") for role in grid.roles)]
             for a, b in grid.bands
         ]
-        yield Heading("KL for each GB saved, by layer and role")
-        yield Table(["layer", *grid.roles], lines, "r")
+        yield Heading("KL for each GB saved, by layer and role", "sensitivity")
+        yield Table(["layer", *grid.roles], lines, "r", folded_as="The figures")

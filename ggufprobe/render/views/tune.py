@@ -70,7 +70,7 @@ def _tried(record: Record, details: bool) -> Iterator[Block]:
     ]
     ruled_out = [[f"{label}: {trial.reason.rstrip('.')}."] for label, _, trial in trials if trial.reason]
     if len(rows) > 1 or ruled_out:
-        yield Heading("Settings tried")
+        yield Heading("Settings tried", "speed")
     if len(rows) > 1:
         yield from cells.table(["", "speed", "reads/s", "writes/s", "needs"], rows)
         more = f" --details shows all {len(timed)}." if len(timed) > len(rows) else ""
@@ -102,7 +102,7 @@ def _caches(record: Record) -> Iterator[Block]:
 def _drafts(record: Record, tuning: Tuning) -> Iterator[Block]:
     if not (drafting := tuning.drafting):
         return
-    yield Heading(f"{drafting.name} as a draft")
+    yield Heading(f"{drafting.name} as a draft", "drafts")
     yield Paragraph(drafting.reason, "lead")
     if drafting.server_command:
         yield Command(drafting.server_command)
