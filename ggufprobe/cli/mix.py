@@ -29,7 +29,7 @@ def command(model: str, **options: Any) -> None:
 
     \b
     Example:
-      ggufprobe mix model-F16.gguf --bits 4.2 --out model-mine.gguf
+      ggufprobe mix model-F16.gguf --bits 4.8 --out model-mine.gguf
     """
     from ggufprobe.jobs.quantizing.mix import mix
 

@@ -88,7 +88,8 @@ class Chooser:
         return max(found, key=lambda each: self._shapes.size(each[0]))
 
     def _forecast(self, rows: Sequence[Sensitivity], kinds: Iterable[TensorType], worker: Worker) -> Forecast:
-        needed = sorted({*kinds, *map(probe_type, self._shapes.tensors.values())})
+        probed = map(probe_type, self._shapes.tensors.values())
+        needed = sorted(kind for kind in {*kinds, *probed} if self._shapes.able_to_take(kind, self._imatrix.values))
         errors = {}
         for done, kind in enumerate(needed):
             self._progress(Step(f"Trying {kind.name} on a sample of each tensor", done / len(needed)))

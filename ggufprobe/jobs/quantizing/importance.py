@@ -27,9 +27,12 @@ class ImatrixRequest(NamedTuple):
     given: Path | None  # or else it is collected
     text: CalibrationText
     save_to: Path | None
+    fresh: bool
 
 
-def read_request(imatrix: File | None, calibration: File | None, save_to: File | None) -> ImatrixRequest:
+def read_request(
+    imatrix: File | None, calibration: File | None, save_to: File | None, *, fresh: bool = False
+) -> ImatrixRequest:
     """Refuses now what would fail after the long work."""
     given = None if imatrix in (None, AUTO) else Path(imatrix or "").expanduser()
     target = None if save_to is None else Path(save_to).expanduser()
@@ -44,7 +47,7 @@ def read_request(imatrix: File | None, calibration: File | None, save_to: File |
             read_imatrix(target)
         except InputError:
             raise InputError(f"{target} exists, and is not an importance matrix. Choose another name.") from None
-    return ImatrixRequest(given, read_calibration(calibration), target)
+    return ImatrixRequest(given, read_calibration(calibration), target, fresh)
 
 
 def given_imatrix(path: Path, file: ModelFile) -> tuple[Imatrix, str]:
@@ -59,6 +62,9 @@ def obtain_imatrix(
         return given_imatrix(request.given, reference.file)
     chunks = text.chunks()
     path = cache_folder() / "imatrices" / key_of(reference.file_key, chunks)[:16] / "imatrix.gguf"
+    if request.fresh:
+        with writing(path, CACHE_REMEDY):
+            path.unlink(missing_ok=True)
     done = _collect(reference, text.name, chunks, path, seconds, progress)
     if request.save_to:
         with atomically(request.save_to) as partial:

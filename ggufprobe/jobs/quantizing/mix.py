@@ -66,7 +66,7 @@ def mix(
     start, settings, target = clock.monotonic(), one_setting(flags), Path(out).expanduser()
     options.within(time, "--time", 0.01, 10**7)
     wanted = read_wanted(size, bits, like, fit, ram, vram)
-    request = read_request(imatrix, calibration, save_imatrix)
+    request = read_request(imatrix, calibration, save_imatrix, fresh=fresh)
     refuse_overwriting([("--out", target), *([("--save-imatrix", request.save_to)] if request.save_to else [])], [])
     require_free_name(target)
     # With --fit, -c may be meant for another machine, and the reference would not fit at it anyway.

@@ -49,15 +49,18 @@ class Reference:
         settings = replace(
             asked,
             context=2 * CHUNK_TOKENS,
-            repack=False,
             cache_type_k=plain.cache_type_k,
             cache_type_v=plain.cache_type_v,
+            # A tensor that is repacked, or spread over devices, cannot be replaced.
+            repack=False,
+            split_mode="layer" if asked.split_mode in ("row", "tensor") else asked.split_mode,
         )
         self.file_key = file_key(file, settings)
         progress(Step(f"Sizing {file.name}"))
         demand = Demand(CHUNK_TOKENS, CHUNK_TOKENS, [], 2 * STEP_LOGITS_BYTES)
         entries = [Asked(file.name, file, settings)]
         plan = make_plan(entries, describe_machine(), demand, workers, force=force, may_page=file.name)
+        workers.end(file.name)  # an RPC server takes one client at a time
         if isinstance(placed := plan.entries[0], Refused):
             raise EngineError(f"{file.name}: {placed.error}")
         self.machine, self.settings, self._paged = plan.machine, placed.settings, placed.paged

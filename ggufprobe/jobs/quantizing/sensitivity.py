@@ -46,7 +46,7 @@ def sensitivity(
     options.within(time, "--time", 0.01, 10**7)
     if explain is not None and (imatrix or save_imatrix):
         raise InputError("--for uses that file's tensors as they are, so it needs no importance matrix. Leave it out.")
-    request = read_request(imatrix, calibration, save_imatrix)
+    request = read_request(imatrix, calibration, save_imatrix, fresh=fresh)
     file = one_model(model, progress)
     other = None if explain is None else one_model(explain, progress)
     with Worker() as worker:
