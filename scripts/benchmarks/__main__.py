@@ -1,5 +1,5 @@
 import click
-from benchmarks import commands, devices, drafting, gate, headers, peers, predictions, repository, tuning
+from benchmarks import commands, devices, drafting, gate, headers, mixes, peers, predictions, repository, tuning
 
 click.Group(
     commands=[
@@ -13,6 +13,7 @@ click.Group(
         repository.command,
         tuning.command,
         drafting.command,
+        mixes.command,
     ],
     help="Prints the tables of docs/performance.md. Run it on a machine that is doing nothing else.",
 )(prog_name="scripts/benchmark")
