@@ -65,7 +65,7 @@ def write(target: Model, drafter: Model, prompt: list[int], length: int, most_to
 @click.argument("model", type=FILE)
 @click.argument("draft", type=FILE)
 @click.option("--lengths", default="2,4,8", show_default=True, help=f"Draft lengths, among {LENGTHS}.")
-@click.option("--prompts", "count", default=3, show_default=True, help="How many of the built-in prompts.")
+@click.option("--prompts", "count", default=2, show_default=True, help="How many of the built-in prompts.")
 @click.option("--tokens", default=REPLY_TOKENS, show_default=True, help="Of each reply in the real loop.")
 @click.option("-t", "threads", default=usable_cores(), help="Threads.")
 @click.option("--time", "seconds", default=90, show_default=True, help="`tune`'s --time.")

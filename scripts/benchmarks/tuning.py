@@ -85,24 +85,25 @@ def _choice(record: dict, prompt: int, layer_counts: list[int]) -> Point:
 @click.argument("model", type=FILE)
 @click.option("--llama-bench", "program", default="llama-bench", show_default=True, help="The program.")
 @click.option("-p", "prompt", default=256, show_default=True, help="Prompt tokens.")
-@click.option("-n", "generate", default=64, show_default=True, help="Written tokens.")
+@click.option("-n", "generate", default=32, show_default=True, help="Written tokens.")
 @click.option("-r", "repetitions", default=3, show_default=True, help="llama-bench's repetitions.")
 @click.option("-t", "threads", default=f"{usable_cores()},{max(1, usable_cores() // 2)}", help="Thread counts.")
 @click.option("-ub", "ubatches", default="64,128,256", show_default=True, help="Micro-batches, up to -p.")
 @click.option("-fa", "flash_attn", default="off,auto", show_default=True, help="Flash attention.")
-@click.option("--repack", default="0,1", show_default=True, help="Repacking.")
+@click.option("--repack", help="Repacking.  [default: 0,1, or 1 with --local-rpc]")
 @click.option("-ngl", "layers", help="Layers on the devices.  [default: 0, or 0,99 with --local-rpc]")
 @click.option("--local-rpc", is_flag=True, help="Lend this machine's processor as an RPC device.")
-@click.option("--rounds", default=2, show_default=True, help="How often the two winners are timed again, in turns.")
+@click.option("--rounds", default=1, show_default=True, help="How often the two winners are timed again, in turns.")
 def command(model: Path, program: str, prompt: int, generate: int, local_rpc: bool, rounds: int, **grid: str) -> None:
     """`tune` against llama-bench's full grid: how good its choice is, and how long each takes."""
     layers = grid["layers"] or ("0,99" if local_rpc else "0")
+    repack = grid["repack"] or ("1" if local_rpc else "0,1")
     lists = ["-t", grid["threads"], "-ub", grid["ubatches"], "-fa", grid["flash_attn"], "-ngl", layers]
-    switches = [{"0": "--no-repack", "1": "--repack"}[each] for each in grid["repack"].split(",")]
+    switches = [{"0": "--no-repack", "1": "--repack"}[each] for each in repack.split(",")]
     with _server(local_rpc) as rpc:
         tuned = probe("tune", model, *rpc, "-p", prompt, "-n", generate, "-ctk", "f16", *lists, *switches)
         bench = LlamaBench([program, *rpc, "-m", model, "-r", grid["repetitions"], "-o", "json"], prompt, generate)
-        reading, writing, grid_s = bench.seconds(*[[*lists, "--repack", grid["repack"]]] * 2)
+        reading, writing, grid_s = bench.seconds(*[[*lists, "--repack", repack]] * 2)
         totals = {
             Point(*first, second[-1]): reading[first] + writing[second]
             for first, second in itertools.product(reading, writing)

@@ -150,8 +150,8 @@ def _one_file(name: ModelName, taker: str, progress: Progress) -> ModelFile:
 
 def _stand_ins(given: Given) -> dict[str, Any]:
     """For each list that lacks llama.cpp's default, the value that takes its place."""
-    usual = Settings(threads=default_threads(), threads_batch=default_threads())
-    found = {}
+    threads = min(given.get("threads", [default_threads()]), key=lambda count: abs(count - default_threads()))
+    usual, found = Settings(threads=default_threads(), threads_batch=threads), {}
     for name, values in given.items():
         if len(values) > 1 and (default := getattr(usual, name)) not in values:
             if isinstance(default, int):

@@ -129,13 +129,13 @@ class Run:
                 f"{short.prompt_tokens:,}. The whole work needs about --time {self.request.seconds / share:,.0f}."
             )
 
-    def _left_s(self, share: float) -> float:
-        if self.request.draft and not self.drafting and share != DRAFT_SHARE:
-            share *= SHARE_BESIDE_DRAFT
-        return share * max(0.0, self.request.seconds - self.trials.pace.elapsed_s)
+    def _left_s(self) -> float:
+        return max(0.0, self.request.seconds - self.trials.pace.elapsed_s)
 
     def _deadline(self, share: float) -> float:
-        return time.monotonic() + self._left_s(share)
+        if self.request.draft and not self.drafting:
+            share *= SHARE_BESIDE_DRAFT
+        return time.monotonic() + share * self._left_s()
 
     def find_fastest(self) -> Iterator[None]:
         """Yields after each race."""
@@ -181,7 +181,7 @@ class Run:
     def try_draft(self) -> None:
         assert self.chosen and self.request.draft
         with self.trials.pace.work(f"Trying {self.request.draft.file.name} as a draft"):
-            arguments = self.command(self.chosen), self.request.draft, self._left_s(DRAFT_SHARE)
+            arguments = self.command(self.chosen), self.request.draft, DRAFT_SHARE * self._left_s()
             self.drafting, self.drafts = try_draft(self.trials, self.chosen, *arguments)
         self.trials.release()
 
@@ -202,7 +202,7 @@ class Run:
         if formats := {each.settings.cache_type_k: each for each in self.cache_speedups}:
             asked = replace(chosen.asked, context=chosen.settings.context)
             try:
-                entries = judge_caches(trials.file, asked, list(formats), max(1.0, self._left_s(1)), self.progress)
+                entries = judge_caches(trials.file, asked, list(formats), max(1.0, self._left_s()), self.progress)
             except ProbeError as error:
                 self.notes.append(f"A quantized cache could not be judged: {str(error).partition('. ')[0]}.")
             else:
@@ -211,8 +211,10 @@ class Run:
     def _timed_cache(self, format: str) -> tuple[Tried, Estimate | None]:
         assert self.chosen
         trials, chosen, deadline = self.trials, self.chosen, self._deadline(CACHE_SPEED_SHARE)
-        tried = trials.sized(with_cache(chosen.asked, format))
-        if not tried.usable or not (self.request.cache_formats or self._left_s(1)):
+        # With the offload left open, so that the room which it saves may take more layers.
+        asked = _with_default_threads(self.request.fixed) if chosen is self.defaults else chosen.asked
+        tried = trials.sized(with_cache(asked, format))
+        if not tried.usable or not (self.request.cache_formats or self._left_s()):
             return tried, None
         # On a copy, so that the chosen settings keep the samples of their own confirmation.
         plain = Tried(chosen.asked, chosen.settings, costs=chosen.costs)
