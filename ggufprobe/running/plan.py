@@ -120,7 +120,7 @@ def make_plan(
     engine = first.run(describe_engine, servers)
     if demand.decode_depths and any(each.settings.gpu_layers != 0 for each in asked):
         engine = with_device_speeds(engine, servers, first)
-    if first.ended:  # a probe that aborts costs no file its results
+    if first.ended or any(each.shares_ram for each in engine.devices):  # or the probe would count as its peak RSS
         workers.end(asked[0].name)
     machine = msgspec.structs.replace(machine, engine=engine)
     capacity = capacity_of(machine)

@@ -206,6 +206,8 @@ class Pool:
         """A failure is met again, and dealt with, when the model is loaded alone."""
         try:
             self._load(model, LOADING)
+            if model.uses_local_gpu:  # its first steps mostly load kernels, which can be done side by side too
+                self._workers.of(model.name).call(warm_up, self.plan.demand.prompt_tokens, True)
         except (EngineError, rpc.ServerError):
             self._unload(model)
 
