@@ -33,7 +33,8 @@ def draw(record: Record, chart_link: str) -> tuple[str, Chart | None]:
 
 def _public(record: Record) -> Record:
     """Without the user's folders, and without the limit and the choice, which were for one use on one machine."""
-    bare = [without_folders(entry.name) for entry in record.models]
+    written = {record.mix.written: record.mix.file_name} if record.mix else {}
+    bare = [without_folders(written.get(entry.name, entry.name)) for entry in record.models]
     seen: Counter[str] = Counter()
     models = []
     for entry, name in zip(record.models, bare, strict=True):

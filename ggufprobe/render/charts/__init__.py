@@ -28,7 +28,6 @@ SECTIONS: Makers = {
 TUNE_SECTIONS: Makers = {
     Heading("Settings tried", "speed"): [tuning.settings],
     Heading("A draft", "drafts"): [tuning.drafts],
-    Heading("At depth"): [depths.charts],
 }
 
 

@@ -33,7 +33,7 @@ def charts(record: Record) -> Iterator[Chart]:
     if klds:
         caption = "Each figure is for the tokens just before that depth. Lower is better. Bars are 95% intervals."
         chart = Chart("depth-kld", "KL against depth", caption, partial(_draw_klds, klds, divergence.limit_of(record)))
-        yield chart._replace(place="lead") if record.command == "compare" and divergence.has_one_size(record) else chart
+        yield chart._replace(place="lead") if divergence.has_one_size(record) else chart
     if recalls:
         caption = "Marks at one depth are set a little apart, so that equal figures all show."
         yield Chart("depth-recall", "Recall against depth", caption, partial(_draw_recalls, recalls))

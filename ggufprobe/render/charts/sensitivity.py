@@ -30,7 +30,7 @@ def charts(record: Record) -> Iterator[Chart]:
         if any(value > 0 for *_, value in cells):
             height_in = 1.5 + 0.22 * len({role for role, *_ in cells})
             chart = Chart(name, f"{title}, by layer and role", caption, partial(_draw, cells, title), height_in)
-            yield chart._replace(place="lead") if name == record.command else chart
+            yield chart._replace(place="lead") if cells is prices and not record.mix else chart
 
 
 def _draw(cells: list[Cell], title: str, axes: "Axes") -> None:
@@ -46,6 +46,7 @@ def _draw(cells: list[Cell], title: str, axes: "Axes") -> None:
     bar = axes.figure.colorbar(scale, ax=axes, location="bottom", label=title, aspect=30)
     assert bar.solids
     bar.solids.set_rasterized(False)  # the page holds no images
+    bar.solids.set_edgecolor("face")  # or a browser shows seams between its strips
     bar.minorticks_off()
     canvas.plain_ticks(bar.ax.xaxis)
     canvas.name_rows(axes, roles)

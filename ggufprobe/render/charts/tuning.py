@@ -26,7 +26,7 @@ def settings(record: Record) -> Iterator[Chart]:
     ]
     if len(bars) > 1:
         caption = "Each setting's speed on the whole work, beside the search's best."
-        yield Chart("settings", "Settings tried", caption, partial(_draw_settings, bars), 0.9 + 0.3 * len(bars))
+        yield Chart("settings", "Speed by setting", caption, partial(_draw_settings, bars), 0.9 + 0.3 * len(bars))
 
 
 def drafts(record: Record) -> Iterator[Chart]:
@@ -39,7 +39,7 @@ def _draw_settings(bars: Sequence[tuple[str, float, int]], axes: "Axes") -> None
     for row, (label, speed, role) in enumerate(bars):
         axes.barh(row, speed, 0.25, color=[canvas.colour(0), canvas.colour(1), canvas.FAINT][role], label=ROLES[role])
         # Above the bar, since a row of flags is too long for the axis.
-        axes.annotate(canvas.label(label, 56), (0, row), (3, 4.5), textcoords="offset points", fontsize=9)
+        axes.annotate(canvas.label(label, 56), (0, row), (3, 6), textcoords="offset points", fontsize=9)
         axes.annotate(f"{speed:.2f}x", (speed, row), (4, 0), textcoords="offset points", va="center", fontsize=9)
     axes.set(yticks=[], ylim=(len(bars) - 0.6, -0.8), xlim=(0, 1.15 * bars[0][1]), xlabel="relative speed")
 
