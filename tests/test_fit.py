@@ -53,7 +53,7 @@ def test_the_cache_follows_the_context_and_its_type(tiny):
     assert (
         memory.needed_bytes == memory.weights_bytes + memory.cache_bytes + memory.compute_bytes + memory.overhead_bytes
     )
-    assert memory.server_flags == "-c 1024 -ctk q8_0 -ctv q8_0 --parallel 1"
+    assert re.fullmatch(r"-c 1024 (-ngl \d+ )?-ctk q8_0 -ctv q8_0 --parallel 1( -ts \S+)?", memory.server_flags)
 
 
 def test_a_header_is_enough(tiny, tmp_path):
@@ -65,14 +65,14 @@ def test_a_header_is_enough(tiny, tmp_path):
 
 
 def test_what_does_not_fit_gets_remedies_that_do(tiny):
-    budget = fit(tiny.F16, context=500_000).models[0].memory.needed_bytes * 9 // 10
-    record = fit(tiny.F16, context=500_000, memory=budget)
+    budget = fit(tiny.F16, devices="none", context=500_000).models[0].memory.needed_bytes * 9 // 10
+    record = fit(tiny.F16, devices="none", context=500_000, memory=budget)
     memory = record.models[0].memory
     assert (memory.fits, record.passed, record.models[0].server_command) == (False, False, None)
     assert [remedy.change[:9] for remedy in memory.remedies[:2]] == ["a shorter", "a q8_0 ca"]
     assert all(remedy.needed_bytes <= budget for remedy in memory.remedies)
     shorter = int(memory.remedies[0].change.split()[-1])
-    around = fit(tiny.F16, context=[shorter - 2048, shorter + 2048], memory=budget).models
+    around = fit(tiny.F16, devices="none", context=[shorter - 2048, shorter + 2048], memory=budget).models
     assert [entry.memory.fits for entry in around] == [True, False]
 
 
@@ -99,9 +99,9 @@ def test_the_headline_says_what_is_on_the_gpu_and_whose_the_margin_is(tiny):
 
 def test_a_smaller_format_is_a_remedy(tmp_path):
     path = write_model(tmp_path / "wide.gguf", width=1024, layers=4)
-    entry = fit(path, context=256).models[0]
+    entry = fit(path, devices="none", context=256).models[0]
     budget = entry.memory.needed_bytes - entry.file.tensor_bytes // 3
-    assert "a smaller format: Q8_0" in ggufprobe.to_text(fit(path, context=256, memory=budget))
+    assert "a smaller format: Q8_0" in ggufprobe.to_text(fit(path, devices="none", context=256, memory=budget))
 
 
 @pytest.mark.parametrize(("experts", "flag"), [(0, "gpu_layers"), (8, "cpu_moe")])
@@ -154,9 +154,8 @@ def test_a_ceiling_adds_the_times_of_the_gpu_and_of_ram(tiny):
 def test_a_projector_is_counted_and_loaded(tiny, tmp_path):
     shutil.copy(tiny.Q8_0, model := tmp_path / "m.gguf")
     projector = write(tmp_path / "mmproj-F32.gguf", [("general.architecture", "clip")], [Stored("v.w", (512, 512))])
-    beside, given, without = (
-        fit(path, mmproj=mmproj).models[0] for path, mmproj in [(model, None), (tiny.Q8_0, projector), (model, False)]
-    )
+    records = fit(model), fit(tiny.Q8_0, mmproj=projector), fit(model, no_mmproj=True)
+    beside, given, without = (record.models[0] for record in records)
     assert beside.memory.weights_bytes == given.memory.weights_bytes == without.memory.weights_bytes + 4 * 512 * 512
     assert ["--mmproj " in entry.server_command for entry in (beside, given, without)] == [True, True, False]
     with pytest.raises(InputError, match="takes a projector"):

@@ -27,7 +27,7 @@ from ggufprobe.cli.output import output_options, run
 @flags.parallel
 @flags.engine_flags("4096; 0 is the trained one")
 @output_options
-def command(models: tuple[str, ...], mmproj: str | None, no_mmproj: bool, **options: Any) -> None:
+def command(models: tuple[str, ...], **options: Any) -> None:
     """Which file fits, at what context, and how fast will it be?
 
     Reads only headers, so MODEL may be remote or half downloaded. Of a folder or a whole repository, it recommends
@@ -42,6 +42,4 @@ def command(models: tuple[str, ...], mmproj: str | None, no_mmproj: bool, **opti
     """
     from ggufprobe.jobs.fit.command import fit
 
-    if mmproj and no_mmproj:
-        raise click.UsageError("Give --mmproj or --no-mmproj, not both.")
-    run(fit, *models, mmproj=False if no_mmproj else mmproj, **options)
+    run(fit, *models, **options)

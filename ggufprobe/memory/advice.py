@@ -78,7 +78,7 @@ def setting_remedies(sizer: Sizer, asked: Settings) -> Iterator[Remedy]:
             break
     if asked.ubatch > 128:
         changes.append(("a smaller micro-batch, with slower prompts: -ub 128", replace(asked, ubatch=128)))
-    if sizer.capacity.devices:
+    if sizer.devices(asked):
         moved = place(sizer, replace(asked, gpu_layers=None, cpu_moe=0))
         changes.append((f"another offload: {moved.flag('gpu_layers')} {moved.flag('cpu_moe')}", moved))
     for change, changed in changes:

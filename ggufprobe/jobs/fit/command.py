@@ -42,7 +42,8 @@ def fit(
     ram: int | str | None = None,
     vram: int | str | None = None,
     bandwidth: Numbers = None,
-    mmproj: ModelName | bool | None = None,
+    mmproj: ModelName | None = None,
+    no_mmproj: bool = False,
     speed: bool | None = None,
     depth: Numbers = None,
     progress: Progress = silent,
@@ -50,7 +51,7 @@ def fit(
 ) -> Record:
     """A model may also be a folder, a repository, or a number of weights such as "7B".
 
-    `formats` is the command's `--as`, and `memory` another name for `ram`. `mmproj=False` leaves projectors out.
+    `formats` is the command's `--as`, and `memory` another name for `ram`.
     By default, speed is predicted for a folder or a repository on this machine.
     """
     request = parse(
@@ -61,6 +62,8 @@ def fit(
         ram=ram,
         vram=vram,
         bandwidth=bandwidth,
+        mmproj=mmproj,
+        no_mmproj=no_mmproj,
         speed=speed,
         depth=depth,
     )
@@ -72,7 +75,7 @@ def fit(
                 dry_runs.start()
                 found = find_models(request.names, download=False, whole_repos=True, progress=progress)
                 machine = replace(machine, engine=dry_runs.engine)
-                rows = _size_files(dry_runs, request, machine, found.models, mmproj, progress)
+                rows = _size_files(dry_runs, request, machine, found.models, progress)
             if _predicts(request, found.models):
                 watch = LoadWatch()
                 rows = _predicted(rows, request, machine, scratch, progress)
@@ -112,11 +115,10 @@ def _size_files(
     request: Request,
     machine: Machine,
     files: list[ModelFile],
-    mmproj: ModelName | bool | None,
     progress: Progress,
 ) -> list[Sized]:
     recipes: list[str | None] = [recipe_named(name) for name in request.formats]
-    given = None if mmproj is None or isinstance(mmproj, bool) else _projector(mmproj, progress)
+    given = None if request.mmproj is None else _projector(request.mmproj, progress)
     capacity = capacity_of(machine, request.ram_bytes, request.vram_bytes)
     question = Question(
         capacity, request.settings, request.depths or [0], request.is_for_this_machine, suggest_formats=len(files) == 1
@@ -124,7 +126,7 @@ def _size_files(
     rows: list[Sized] = []
     for done, file in enumerate(files):
         progress(Step(f"Sizing {file.name}" if len(files) == 1 else f"Sizing {len(files)} files", done / len(files)))
-        projector = None if mmproj is False else given or file.projector
+        projector = None if request.no_mmproj else given or file.projector
         for recipe in recipes or [None]:
             rows += size_file(dry_runs, question, file, recipe, projector)
     return rows

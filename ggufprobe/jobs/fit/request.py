@@ -9,6 +9,7 @@ from ggufprobe.base.errors import InputError
 from ggufprobe.base.options import Numbers, Words
 from ggufprobe.memory.arithmetic import WeightCount, weight_count
 from ggufprobe.records.settings import Settings
+from ggufprobe.sources.locate import ModelName
 
 
 class Request(NamedTuple):
@@ -19,6 +20,8 @@ class Request(NamedTuple):
     ram_bytes: int | None
     vram_bytes: int | None
     bandwidths: list[int]
+    mmproj: ModelName | None
+    no_mmproj: bool
     speed: bool | None
     depths: list[int]
 
@@ -43,6 +46,8 @@ def parse(
     ram: int | str | None,
     vram: int | str | None,
     bandwidth: Numbers,
+    mmproj: ModelName | None,
+    no_mmproj: bool,
     speed: bool | None,
     depth: Numbers,
 ) -> Request:
@@ -50,6 +55,8 @@ def parse(
         raise InputError("No model was named. Give a GGUF file, a remote name, or a number of weights such as 7B.")
     if memory is not None and ram is not None:
         raise InputError("--memory is another name for --ram. Give one of them.")
+    if mmproj is not None and no_mmproj:
+        raise InputError("Give --mmproj or --no-mmproj, not both.")
     counts = {name: count for name in names if not os.path.lexists(name) and (count := weight_count(name))}
     request = Request(
         names=[name for name in names if name not in counts],
@@ -59,6 +66,8 @@ def parse(
         ram_bytes=options.byte_count(ram, "--ram") or options.byte_count(memory, "--memory"),
         vram_bytes=options.byte_count(vram, "--vram"),
         bandwidths=[rate for word in options.words(bandwidth) if (rate := options.byte_count(word, "--bandwidth"))],
+        mmproj=mmproj,
+        no_mmproj=no_mmproj,
         speed=speed,
         depths=options.numbers(depth, "-d", 0, options.MAX_TOKENS),
     )
