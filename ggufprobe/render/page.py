@@ -4,6 +4,7 @@ import jinja2
 from markupsafe import Markup
 
 from ggufprobe.base import units
+from ggufprobe.base.prefixes import shared_length
 from ggufprobe.records.names import shared_name
 from ggufprobe.records.record import Record
 from ggufprobe.render import evidence, palette
@@ -36,6 +37,7 @@ def draw(record: Record, blocks: list[Block]) -> str:
         most_rows=MOST_ROWS_IN_VIEW,
         palette=palette,
         units=units,
+        shared_length=shared_length,
         lines=lambda text: Markup("\n").join(map(printable, text.split("\n"))),  # `join` escapes them
         kind=lambda block: type(block).__name__,
         svg=lambda chart: Markup(to_svg(chart, in_page=True)),
