@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import site
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from installer import engine, steps, toolkits
+from installer.__main__ import escape_link
 
 from ggufprobe.engine.library import VERSION
 
@@ -148,6 +150,16 @@ def test_a_slow_step_shows_how_far_it_is_and_a_failed_one_its_first_error(tmp_pa
         steps.pip("Building", [], tmp_path / "log")
     assert "25% compiled" in capsys.readouterr().err
     assert how_far("[  9%] Building\n[ 10%] Built") == ", 10% compiled"
+
+
+def test_the_link_to_a_checkout_reads_the_same_in_any_code_page(tmp_path, monkeypatch):
+    root, link = tmp_path / "Zoë's 张", tmp_path / "_ggufprobe.pth"
+    link.write_text(str(root), "utf-8")
+    escape_link(tmp_path, root)
+    assert link.read_bytes().isascii()
+    monkeypatch.setattr(sys, "path", [])
+    site.addsitedir(str(tmp_path))
+    assert str(root) in sys.path
 
 
 def test_the_installer_needs_only_the_standard_library():

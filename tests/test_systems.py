@@ -1,5 +1,6 @@
 """What differs between systems, with psutil and the system's files made up."""
 
+import ctypes
 import io
 import sys
 from types import SimpleNamespace
@@ -54,3 +55,19 @@ def test_an_ordinary_oserror_is_no_crash(tmp_path):
 
 def test_only_a_terminal_takes_colour():
     assert not system.takes_colour(io.StringIO())
+
+
+@pytest.mark.parametrize("willing", [True, False], ids=["Windows 10", "legacy console"])
+def test_a_windows_console_gets_colour_only_once_it_obeys_escape_codes(monkeypatch, willing):
+    asked = []
+
+    def get_mode(_, mode):
+        mode._obj.value = 3
+        return 1
+
+    kernel = SimpleNamespace(GetConsoleMode=get_mode, SetConsoleMode=lambda _, mode: asked.append(mode) or willing)
+    monkeypatch.setattr(ctypes, "windll", SimpleNamespace(kernel32=kernel), raising=False)
+    monkeypatch.setitem(sys.modules, "msvcrt", SimpleNamespace(get_osfhandle=int))
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert system.takes_colour(SimpleNamespace(isatty=lambda: True, fileno=lambda: 1)) is willing
+    assert asked == [7]

@@ -1,8 +1,10 @@
 """Installs whatever is missing or out of date, and is silent when nothing is."""
 
 import json
+import os
 import subprocess
 import sys
+import sysconfig
 import tomllib
 from pathlib import Path
 
@@ -20,8 +22,16 @@ def install() -> None:
     if engine.install(version, VENV) or not installed.exists() or installed.read_bytes() != project:
         installed.unlink(missing_ok=True)
         pip("Installing ggufprobe and its libraries", ["--editable", f"{ROOT}[dev]"], VENV / "libraries.log")
+        escape_link(Path(sysconfig.get_path("purelib")), ROOT)
         installed.write_bytes(project)
         say(try_engine())
+
+
+def escape_link(packages: Path, root: Path) -> None:
+    """The link to the checkout is written in UTF-8, and on Windows Python 3.11 reads it in the system's code page."""
+    if not str(root).isascii():
+        for link in packages.glob("*ggufprobe*.pth"):
+            link.write_text(f"import sys; sys.path.append({str(root)!a})\n")
 
 
 def try_engine() -> str:
@@ -44,6 +54,7 @@ def try_engine() -> str:
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONPATH", None)  # the installer's own, which must not reach what it builds and tries
     try:
         install()
     except SetupError as error:

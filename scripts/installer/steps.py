@@ -24,7 +24,6 @@ def pip(title: str, arguments: list[str], log: Path, environment: dict[str, str]
     """`pip install`, showing the time so far and how far a compiler has got."""
     say(title)
     variables = {**os.environ, **(environment or {}), "PYTHONIOENCODING": "utf-8"}
-    variables.pop("PYTHONPATH", None)  # the installer's own, which must not reach a package's build
     command, start = [*PIP, "install", *arguments], time.monotonic()
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output, env=variables) as process:
         on_screen, line = sys.stderr.isatty(), ""
