@@ -181,7 +181,7 @@ def test_vocabularies_that_start_alike_are_told_apart(tmp_path):
     )
     assert [file.token(39_999) for file in (first, second)] == ["token 39999", "another, longer one"]
     assert (second.metadata["after"], second.token(40_000), second.kind) == (7, None, "vocabulary")
-    assert swapped.token_list_digest() == first.token_list_digest() != second.token_list_digest()
+    assert swapped.token_list_bytes() == first.token_list_bytes() != second.token_list_bytes()
 
 
 def test_any_shard_opens_the_set_and_a_missing_one_is_named(tmp_path):

@@ -46,7 +46,7 @@ def option_mentions(text: str, options: Sequence[str]) -> Iterator[Mention]:
     """Options named by their letter or their text. With no `options`, any letter may be one."""
     letters = ascii_uppercase[: len(options)] or ascii_uppercase
     wordings = {option: letter for letter, option in zip(letters, options, strict=False)}
-    by_letter = [each for each in _letter_mentions(text) if each.value in letters]
+    by_letter = [each for each in _letter_mentions(text) if each.value in set(letters)]
     mentions = _longest([*by_letter, *phrase_mentions(text, wordings)])
     # A letter with the text of another option gives neither.
     mismatched = {

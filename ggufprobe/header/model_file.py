@@ -1,6 +1,5 @@
 """A model as its files describe it: one file, or all the shards of a split one."""
 
-import hashlib
 import re
 import struct
 from dataclasses import dataclass, field
@@ -138,10 +137,6 @@ class ModelFile:
         if isinstance(tokens, LongArray) and tokens.kind == STRING and self.shards[0].order == "<":
             return tokens.raw()
         return b"".join(struct.pack("<Q", len(raw)) + raw for raw in (str(token).encode() for token in tokens))
-
-    def token_list_digest(self) -> str | None:
-        stored = self.token_list_bytes()
-        return None if stored is None else hashlib.sha256(stored).hexdigest()[:16]
 
     def what_is_missing(self) -> str | None:
         """The cause and the remedy, for a file that is not complete."""

@@ -14,10 +14,6 @@ def find_runnable(models: ModelNames, progress: Progress) -> Found:
     return found
 
 
-def open_runnable(models: ModelNames, progress: Progress) -> list[ModelFile]:
-    return find_runnable(models, progress).models
-
-
 def require_language_model(file: ModelFile) -> None:
     """Quality needs a model that reads text and predicts the next token."""
     file.require_runnable()
