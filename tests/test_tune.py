@@ -1,22 +1,26 @@
 """`tune` on the real engine. Where a test needs to know the fastest setting, the timings are scaled to make one."""
 
 import random
+import time
 from itertools import pairwise
 
 import msgspec
 import pytest
 from benchmarks.drafting import write
+from file_server import serving_hub
 from servers import serving
 from tiny_models import Type, write_model
 
 import ggufprobe
 from ggufprobe import InputError, Interrupted, ResourceError, tune
+from ggufprobe.base.progress import silent
 from ggufprobe.engine.model import Model
 from ggufprobe.engine.worker import Worker
 from ggufprobe.jobs.tune import host
 from ggufprobe.jobs.tune.draft_speedup import rounds_for
 from ggufprobe.jobs.tune.workload import Workload
 from ggufprobe.records.settings import Settings
+from ggufprobe.sources.runnable import find_runnable
 
 WORK = {"prompt": 64, "generate": 8, "context": 256, "threads": 1}
 SHORT = {**WORK, "devices": "none"}
@@ -227,3 +231,35 @@ def test_options_that_cannot_be_used_are_refused(tiny, options, message):
 def test_a_draft_of_another_vocabulary_is_refused(tiny, tmp_path, odd, why):
     with pytest.raises(InputError, match=why):
         tune(tiny.F16, draft=write_model(tmp_path / "other.gguf", Type.Q8_0, **odd))
+
+
+def test_a_round_ends_with_the_time_and_no_cache_is_begun_after_it(tiny, monkeypatch):
+    ahead, real_run, real_clock = [], Worker.run, time.monotonic
+
+    def run(worker, function, *arguments):
+        if function is host.time_slices and arguments[1].ubatch != 512:
+            ahead.append(1000)
+        return real_run(worker, function, *arguments)
+
+    monkeypatch.setattr(Worker, "run", run)
+    monkeypatch.setattr(time, "monotonic", lambda: real_clock() + sum(ahead))
+    record = tune(tiny.Q8_0, **SHORT, **{**NO_SEARCH, "ubatch": "8,16,32,512"})
+    assert {entry.settings.ubatch for entry in record.models} == {8, 512}
+    assert {entry.settings.cache_type_k for entry in record.models} == {"f16"}
+    assert all(text in " ".join(record.notes) for text in ("the rest of smaller micro-batches", "a q8_0 cache"))
+
+
+def test_the_record_says_when_a_copy_may_be_stale(tiny, tmp_path, monkeypatch):
+    with serving_hub(monkeypatch, tmp_path / "hub") as hub:
+        hub.repos["o/r"] = {"m-Q8_0.gguf": tiny.Q8_0.read_bytes()}
+        find_runnable("hf:o/r:Q8_0", silent)
+        hub.status = 404
+        records = tune("hf:o/r:Q8_0", **PLAIN, **NO_SEARCH), ggufprobe.round_values(model="hf:o/r:Q8_0")
+    assert all("may be out of date" in " ".join(record.notes) for record in records)
+
+
+def test_a_cache_that_won_its_race_by_luck_is_shown_at_its_confirmed_speed(tiny, paced):
+    lucky = iter([0.5] * 4)  # two rounds of two phases
+    paced(lambda settings, _: 1 if settings.cache_type_k == "f16" else next(lucky, 1.25))
+    _, cache = tune(tiny.Q8_0, **SHORT, **NO_SEARCH).models
+    assert cache.trial.relative_speed == pytest.approx(0.8, rel=0.03)

@@ -114,7 +114,10 @@ def _weights(
     weights = reader.block(start, min(BLOCK_WEIGHTS, tensor.weights - start))
     if not np.isfinite(weights).all():
         raise InputError(f"This block of {tensor.name} holds NaN or infinity. Choose another with --block.")
-    notes = [f"These are weights {start:,} to {start + len(weights) - 1:,} of {tensor.name} in {file.name}."]
+    notes = [
+        f"These are weights {start:,} to {start + len(weights) - 1:,} of {tensor.name} in {file.name}.",
+        *file.notes,
+    ]
     if reader.kind.bits < 16:
         notes.append(f"They are already rounded to {tensor.type_name}. An F16 file would show the whole error.")
     if has_k_format and tensor.shape[0] % BLOCK_WEIGHTS:

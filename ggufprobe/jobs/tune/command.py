@@ -75,6 +75,7 @@ def tune(
     stand_ins = _stand_ins(given)
     fixed = _fixed(given, stand_ins, workload, file)
     fitted, notes = _within_context(workload, fixed, file, lengths_given=(prompt, generate) != (None, None))
+    notes += [*file.notes, *(draft_request.file.notes if draft_request else [])]
     if stand_ins:
         held = " ".join(map(fixed.flag, stand_ins))
         notes.append(f"Your lists leave out a default value, so the defaults are taken with {held}.")

@@ -31,17 +31,19 @@ def race(trials: Trials, leader: Tried, challengers: Sequence[Tried], deadline: 
         start = time.monotonic()
         order = [leader, *running]
         # Back and forth, so that a steady drift cancels, and the last load of a round is the first of the next.
-        rounds.append(trials.round(order[::-1] if number % 2 else order, phases, leader.costs))
+        # Only the first round's length cannot be foreseen, so only it is cut short.
+        limit = math.inf if rounds else deadline
+        rounds.append(trials.round(order[::-1] if number % 2 else order, phases, leader.costs, deadline=limit))
         if leader.error:
             raise EngineError(leader.error)
-        middles = {each: statistics.median(gains(each)) for each in running if each.usable}
+        middles = {each: statistics.median(gains(each)) for each in running if each in rounds[-1]}
         least = max(share * max([1, *middles.values()]), LEAST_GAIN**0.5 if len(rounds) >= FEWEST_ROUNDS else 0)
         running = [each for each, gain in middles.items() if gain >= least]
         decided = len(rounds) >= FEWEST_ROUNDS and all(min(gains(each)) >= LEAST_GAIN for each in running)
         if not running or (decided and len(running) == 1) or 2 * time.monotonic() - start > deadline:
             break
     for each in challengers:
-        if each.usable:
+        if each.usable and each in rounds[0]:
             each.costs = _beside(leader, each, rounds)
     least_gain = LEAST_GAIN if len(rounds) >= FEWEST_ROUNDS else CLEAR_GAIN
     ahead = {each: gain for each in running if (gain := statistics.median(gains(each))) >= least_gain}

@@ -192,6 +192,9 @@ class Run:
         if self.needs_cache_format:
             self.cache_speedups[chosen] = None
         for format in [] if self.needs_cache_format else self._cache_formats():
+            if not (self.request.cache_formats or self._has_time_to_judge(len(self.cache_speedups) + 1)):
+                self.notes.append(f"--time left too little to judge a {format} cache, so it was not tried.")
+                break
             with trials.pace.work(f"Trying a {format} cache"):
                 tried, speedup = self._timed_cache(format)
             if tried.usable and (self.request.cache_formats or (speedup and is_gain(speedup))):
@@ -208,19 +211,28 @@ class Run:
             else:
                 self.cache_quality = {formats[format]: entry for format, entry in entries.items()}
 
+    def _has_time_to_judge(self, formats: int) -> bool:
+        """Judging reads one user's context with each format, and with a plain cache."""
+        assert self.chosen and self.chosen.settings.context and self.search.leader.costs
+        tokens = (formats + 1) * self.chosen.settings.context // self.chosen.settings.parallel
+        return tokens * self.search.leader.costs["prefill"] < (1 - CACHE_SPEED_SHARE) * self._left_s()
+
     def _timed_cache(self, format: str) -> tuple[Tried, Estimate | None]:
         assert self.chosen
         trials, chosen, deadline = self.trials, self.chosen, self._deadline(CACHE_SPEED_SHARE)
         # With the offload left open, so that the room which it saves may take more layers.
         asked = _with_default_threads(self.request.fixed) if chosen is self.defaults else chosen.asked
         tried = trials.sized(with_cache(asked, format))
-        if not tried.usable or not (self.request.cache_formats or self._left_s()):
+        if not tried.usable:
             return tried, None
         # On a copy, so that the chosen settings keep the samples of their own confirmation.
         plain = Tried(chosen.asked, chosen.settings, costs=chosen.costs)
-        if race(trials, plain, [tried], deadline) is tried:
-            return tried, confirm(trials, tried, plain, deadline)
-        return tried, None
+        if race(trials, plain, [tried], deadline) is not tried:
+            return tried, None
+        speedup = confirm(trials, tried, plain, deadline)
+        if speedup and plain.costs:  # the race's figure was partly luck
+            tried.costs = {phase: cost / speedup.value for phase, cost in plain.costs.items()}
+        return tried, speedup
 
 
 def _require_working(tried: Tried, file: ModelFile) -> None:

@@ -33,6 +33,8 @@ class Search:
                     challengers = self._challengers(kind)
                     if challengers and time.monotonic() < deadline:
                         self._race(challengers, deadline)
+                        if not number and any(each.usable and not each.costs for each in challengers):
+                            self.untried.append(f"the rest of {kind.title}")
                         yield
                     elif challengers and not number:
                         self.untried.append(kind.title)
@@ -61,7 +63,7 @@ class Search:
         assert winner.costs
         undoing = {name: getattr(former.asked, name) for name in challengers.get(winner, {})}
         for tried, change in {**challengers, former: undoing}.items():
-            near = tried.usable and self._share(tried, winner) >= NEAR_MISS
+            near = tried.usable and tried.costs and self._share(tried, winner) >= NEAR_MISS
             self._again_below_s[self._key(change)] = workload.seconds(winner.costs) / CHANGED_LEADER if near else 0
         self.leader = winner
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -148,15 +149,24 @@ class Trials:
         }
 
     def round(
-        self, order: Sequence[Tried], phases: Collection[Phase], costs: Costs, *, whole_context: bool = False
+        self,
+        order: Sequence[Tried],
+        phases: Collection[Phase],
+        costs: Costs,
+        *,
+        whole_context: bool = False,
+        deadline: float = math.inf,
     ) -> dict[Tried, Costs]:
         """Times the same slices under each, and leaves out those that fail. `costs` are rough, to size the slices.
 
         The unused part of a context slows no step, but it takes long to clear. So by default it is left out.
+        Past the deadline, only the first two are timed.
         """
         slices = self.workload.slices(phases, max(self.batch_of(each.settings, costs) for each in order), costs)
         number, found = next(self._rounds), dict[Tried, Costs]()
         for tried in order:
+            if tried not in order[:2] and time.monotonic() > deadline:
+                break
             self.pace.show()
             assert tried.settings.context
             context = tried.settings.context if whole_context else min(tried.settings.context, self.workload.context)
