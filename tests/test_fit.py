@@ -142,6 +142,24 @@ def test_a_count_says_what_fits_a_card():
     assert mixture.models[2].speed[0].bytes_per_token == 3e9 * 34 / 32
 
 
+def test_the_room_for_a_counts_cache_follows_its_size_and_the_cache_type():
+    def where(count, vram, **flags):
+        return fit(count, formats="Q4_0", vram=vram, ram="64GB", context="32k", **flags).models[0].placement
+
+    assert [where("8B", "9GB"), where("8B", "9GB", cache_type_k="q8_0", cache_type_v="q8_0")] == ["split", GPU]
+    assert [where("70B", "48GB"), where("70B", "53GB")] == ["split", GPU]  # Llama-3.1-70B's cache is 10.7 GB
+    assert [entry.placement for entry in fit("8B", formats="Q4_0", vram="9GB", context="4k,32k").models] == [
+        GPU,
+        "split",
+    ]
+
+
+def test_the_report_accounts_for_the_whole_card_and_calls_one_file_it(tiny):
+    shown = " ".join(ggufprobe.to_text(fit(tiny.F16, vram="4GB", context="256,512")).split())
+    assert "Of --vram 4.00 GB, 500 MB is left free" in shown
+    assert re.search("Run it with one of these: llama-server .* -c 256 .* llama-server .* -c 512 ", shown)
+
+
 def test_a_ceiling_adds_the_times_of_the_gpu_and_of_ram(tiny):
     (entry,) = fit(tiny.F16, vram="8GB", gpu_layers=2, bandwidth="400GB/s,40GB/s").models
     (speed,) = entry.speed
@@ -192,6 +210,17 @@ def test_a_folder_gets_speeds_and_one_bad_file_costs_no_other(tiny, tmp_path):
     assert record.recommendation.name == tiny.F16.name
 
 
+def test_a_format_is_recommended_from_the_most_precise_source(tiny):
+    record = fit(tiny.Q4_0, tiny.Q8_0, tiny.F16, formats="Q5_0", ram="8GB")
+    assert record.recommendation.name == "tiny-F16:Q5_0"
+
+
+def test_files_that_could_not_be_sized_are_not_said_not_to_fit(tiny, tmp_path):
+    odd = [write_model(tmp_path / f"{name}.gguf", architecture="future") for name in "ab"]
+    assert ggufprobe.to_text(fit(*odd)).startswith("Whether these fit cannot be told.")
+    assert "0 of 1 fit in 10.0 MB of RAM. 2 more could not" in ggufprobe.to_text(fit(*odd, tiny.F16, ram="10MB"))
+
+
 def option(name, bits, placement="RAM only", speed=None, weights=8 * 10**9):
     facts = FileFacts(bytes=round(weights * bits / 8), weights=weights, bits_per_weight=bits)
     rows = [Speed("decode", 128, 0, tokens_per_s=Estimate(speed))] if speed else []
@@ -227,6 +256,13 @@ def test_the_choice(options, chosen):
     assert (found.name, found.runner_up) == chosen
 
 
+def test_a_file_whose_timing_failed_is_not_taken_to_be_faster_than_the_others():
+    untimed, timed = option("q8", 8.5, weights=10**9), option("q4", 4.5, speed=12, weights=10**9)
+    timed.entry.speed[0].bytes_per_token = timed.entry.file.bytes
+    untimed = untimed._replace(reads={0: {"RAM": untimed.entry.file.bytes}})
+    assert recommend([untimed, timed], has_gpu=False).name == "q4"
+
+
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
@@ -235,6 +271,7 @@ def test_the_choice(options, chosen):
         ("7B", {"speed": True}, "only a size"),
         ("0.5", {}, "whole number"),
         ("7B", {"depth": 5}, "Add --speed"),
+        ("7B", {"mmproj": "p.gguf"}, "--mmproj goes with a file"),
     ],
 )
 def test_bad_usage(model, options, message):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from gguf_files import F16, LLAMA, Q4_K, Q6_K, Stored, write
+from gguf_files import F16, F32, LLAMA, Q4_K, Q6_K, Stored, write
 from servers import serving
 from tiny_models import Type, write_model
 
@@ -109,3 +109,19 @@ def test_what_a_step_costs_a_device_is_not_scaled_with_the_layers(tmp_path, monk
 def test_unsteady_timings_give_no_figure(tmp_path, monkeypatch):
     with pytest.raises(NoPrediction, match="too busy"):
         predicted(tmp_path, monkeypatch, error=2e-4)
+
+
+def test_a_model_with_a_table_of_positions_is_not_timed_past_its_end(tmp_path):
+    sizes = {"block_count": 1, "context_length": 200, "embedding_length": 64, "feed_forward_length": 64}
+    sizes |= {"vocab_size": 256, "attention.head_count": 2, "attention.layer_norm_epsilon": 1e-5}
+    keys = [("general.architecture", "gpt2"), ("tokenizer.ggml.model", "none")]
+    matrices = {"attn_qkv": 192, "attn_output": 64, "ffn_up": 64, "ffn_down": 64}
+    shapes = {f"blk.0.{name}": (64, rows) for name, rows in matrices.items()}
+    shapes |= dict.fromkeys(["blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"], (64,))
+    tensors = [Stored("token_embd.weight", (64, 256), F32), Stored("position_embd.weight", (64, 200), F32)]
+    for name, shape in shapes.items():
+        tensors += [Stored(f"{name}.weight", shape, F32), Stored(f"{name}.bias", shape[-1:], F32)]
+    path = write(tmp_path / "gpt2.gguf", keys + [(f"gpt2.{key}", value) for key, value in sizes.items()], tensors)
+    record = fit(path, speed=True, threads=1, context=200)
+    assert record.status == "done"
+    assert "It has positions for only 200 tokens, so it cannot run pp512." in record.models[0].notes

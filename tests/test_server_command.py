@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from gguf_files import LLAMA, write
 
 from ggufprobe.base.shell import quoted, quoted_path
 from ggufprobe.header.model_file import read_model
@@ -66,3 +67,9 @@ def test_patterns_mean_the_same_after_llama_server_has_split_them(tiny):
     assert matched([pattern for pattern, _ in rules]) == matched(given)
     assert len(matched(given)) == 6
     assert words.index("-ot") < words.index("-ncmoe")
+
+
+@pytest.mark.parametrize(("pooling", "ending"), [(1, "--embeddings"), (4, "--reranking"), (2**32 - 1, "--parallel 1")])
+def test_the_line_serves_what_the_model_is_for(tmp_path, pooling, ending):
+    file = read_model(LocalFile(write(tmp_path / "m.gguf", [*LLAMA, ("llama.pooling_type", pooling)])))
+    assert server_command(file, Settings(), has_gpu=False).endswith(ending)

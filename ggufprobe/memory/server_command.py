@@ -9,10 +9,17 @@ from msgspec.structs import replace
 from ggufprobe.base.shell import quoted, quoted_path, quoted_paths
 from ggufprobe.engine.flags import tensor_overrides
 from ggufprobe.header.model_file import ModelFile
+from ggufprobe.records.contents import Kind
 from ggufprobe.records.settings import FLAGS, Settings
 
 # The servers' devices must exist before a flag names them, and -ot's rules go before those of -ncmoe.
 _FIRST = ["rpc", "override_tensor"]
+# The kinds of file that llama-server runs, and the flags without which it refuses their requests.
+SERVED_WITH: dict[Kind, list[str]] = {
+    "model": [],
+    "embedding": ["--embeddings"],
+    "reranker": ["--reranking"],
+}
 
 
 def server_command(file: ModelFile, settings: Settings, *, has_gpu: bool, projector: ModelFile | None = None) -> str:
@@ -65,7 +72,7 @@ def _flags(file: ModelFile, settings: Settings, has_gpu: bool) -> list[str]:
         flags.append("--load-mode none")
     if not settings.repack:
         flags.append("--no-repack")
-    return flags
+    return flags + SERVED_WITH[file.kind]
 
 
 def _value(file: ModelFile, settings: Settings, name: str) -> str | None:

@@ -1,5 +1,6 @@
 """Which of several files to run, from their sizes and speeds alone."""
 
+import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -38,9 +39,10 @@ class _Option(NamedTuple):
     well_placed: bool  # where there is a GPU, every layer is on it
 
     @property
-    def precision(self) -> tuple[float, float, int]:
-        """Of equals, the smaller file and the longer context are better."""
-        return min(self.bits, FULL_BITS), -round(self.bits, 1), self.row.asked.context or 0
+    def precision(self) -> tuple[float, float, float, int]:
+        """A format is no more precise than its source. Of equals, the smaller file and the longer context win."""
+        source = min(self.row.source.bits_per_weight if self.row.source else FULL_BITS, FULL_BITS)
+        return min(self.bits, source), -round(self.bits, 1), source, self.row.asked.context or 0
 
 
 class _Choice(NamedTuple):
@@ -52,7 +54,8 @@ class _Choice(NamedTuple):
 def recommend(rows: list[Sized], *, has_gpu: bool) -> Recommendation:
     """Of several models, it takes the largest among those that run best."""
     names = short_names([row.entry.name for row in rows])
-    options = [option for row in rows if (option := _option(row, has_gpu))]
+    assumed = _assumed_bandwidths(rows)
+    options = [option for row in rows if (option := _option(row, has_gpu, assumed))]
     if not options:
         sized = any(row.entry.memory and row.entry.memory.fits is False for row in rows)
         return Recommendation(None, "None of these fits." if sized else "The engine could size none of these.")
@@ -77,7 +80,18 @@ def recommend(rows: list[Sized], *, has_gpu: bool) -> Recommendation:
     )
 
 
-def _option(row: Sized, has_gpu: bool) -> _Option | None:
+def _assumed_bandwidths(rows: list[Sized]) -> Bandwidths:
+    """For a file whose speed is not known. Where others' was predicted, a usual machine's would favour it over them."""
+    rates = [
+        speed.tokens_per_s.value * speed.bytes_per_token / CEILING_SHARE
+        for row in rows
+        for speed in row.entry.speed
+        if speed.tokens_per_s and speed.bytes_per_token and not speed.device_share
+    ]
+    return Bandwidths(ram=statistics.median(rates)) if rates else Bandwidths()
+
+
+def _option(row: Sized, has_gpu: bool, assumed: Bandwidths) -> _Option | None:
     entry, facts = row.entry, row.entry.file
     if not (entry.memory and entry.memory.fits and facts and facts.weights and facts.bits_per_weight):
         return None
@@ -87,7 +101,7 @@ def _option(row: Sized, has_gpu: bool) -> _Option | None:
     elif decode and decode.ceiling_tokens_per_s:
         speed = CEILING_SHARE * decode.ceiling_tokens_per_s
     else:
-        speed = CEILING_SHARE * Bandwidths().ceiling(next(iter(row.reads.values())) if row.reads else {})
+        speed = CEILING_SHARE * assumed.ceiling(next(iter(row.reads.values())) if row.reads else {})
     well_placed = not has_gpu or entry.placement in ("all on the GPU", "experts in RAM")
     return _Option(row, facts.weights, facts.bits_per_weight, speed, well_placed)
 
@@ -145,7 +159,7 @@ def _described(option: _Option) -> str:
 def _compare(rows: list[Sized], finalists: list[Sized]) -> str | None:
     """The command that scores the finalists against the most precise file of their model."""
     first = finalists[0]
-    if not first.source:
+    if not first.source or first.source.kind != "model":
         return None
     if first.recipe:
         recipes = dict.fromkeys(row.recipe for row in finalists if row.recipe and row.source is first.source)

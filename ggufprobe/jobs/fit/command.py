@@ -1,11 +1,13 @@
 """`fit` from its options to its record: find, size, predict, choose."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack
 
 from msgspec.structs import replace
 
+from ggufprobe.base import units
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.options import Numbers, Words
 from ggufprobe.base.progress import Progress, Step, silent
@@ -19,7 +21,7 @@ from ggufprobe.jobs.fit.counts import count_notes, size_count
 from ggufprobe.jobs.fit.files import Question, size_file
 from ggufprobe.jobs.fit.request import Request, parse
 from ggufprobe.jobs.fit.sized import Sized
-from ggufprobe.memory.capacity import capacity_of
+from ggufprobe.memory.capacity import Capacity, capacity_of
 from ggufprobe.memory.dry_runs import DryRuns
 from ggufprobe.memory.sizer import scratch_folder
 from ggufprobe.records.contents import KIND_NAMES
@@ -87,7 +89,8 @@ def fit(
     has_gpu = bool(capacity.devices) and request.settings[0].devices != NO_DEVICES
     card = capacity_of(Machine(), capacity.ram, request.vram_bytes)  # for a number of weights, no engine is asked
     for name, count in request.counts.items():
-        rows += size_count(name, count, request.formats, card, request.settings[0])
+        for asked in request.settings if card.devices else request.settings[:1]:  # only a card keeps room for a cache
+            rows += size_count(name, count, request.formats, card, asked)
     if request.bandwidths:
         bandwidths = speeds.bandwidths_of(request.bandwidths, has_gpu=has_gpu)
         rows = [speeds.with_ceilings(row, bandwidths) for row in rows]
@@ -104,10 +107,17 @@ def fit(
         notes=[
             *found.notes,
             *warnings,
-            *(count_notes(card, request.settings[0]) if request.counts else []),
+            *(count_notes(request.counts, card, request.settings) if request.counts else []),
+            *_reserve_notes(request, capacity),
             *speeds.speed_notes(rows, request, has_gpu=has_gpu, chooses=chooses),
         ],
     )
+
+
+def _reserve_notes(request: Request, capacity: Capacity) -> Iterator[str]:
+    if request.vram_bytes:
+        reserve = units.size(request.vram_bytes - sum(capacity.devices.values()))
+        yield f"Of --vram {units.size(request.vram_bytes)}, {reserve} is left free for the driver and the desktop."
 
 
 def _size_files(

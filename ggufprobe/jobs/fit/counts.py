@@ -1,8 +1,10 @@
 """Sizes a number of weights, for which there is no file to ask the engine about."""
 
+import math
 from collections.abc import Iterator
 
 from ggufprobe.base import units
+from ggufprobe.header.tensor_types import type_named
 from ggufprobe.jobs.fit.sized import Sized
 from ggufprobe.memory.arithmetic import USUAL_FORMATS, WeightCount, bits_of, bytes_of
 from ggufprobe.memory.capacity import Capacity
@@ -11,26 +13,42 @@ from ggufprobe.records.memory import RAM, Memory, Pool
 from ggufprobe.records.record import Entry, Placement
 from ggufprobe.records.settings import Settings
 
-# Llama-3.1-8B's, as a guide to what a card must keep free.
-TYPICAL_CACHE_BYTES_A_TOKEN = 2**17
+# Llama-3.1-8B's, as a guide to what a card must keep free. The growth is that from its cache to Llama-3.1-70B's.
+TYPICAL_WEIGHTS = 8 * 10**9
+TYPICAL_CACHE_VALUES_A_TOKEN = 2**15  # of keys, and as many of values
+CACHE_GROWTH = math.log(80 / 32, 70 / 8)
+UNKNOWN_CONTEXT = 8192  # for -c 0, since a number of weights has no trained one
 TYPICAL_COMPUTE_BYTES = 300 * 10**6
 
 
-def kept_free(asked: Settings) -> int:
-    return (asked.context or 8192) * TYPICAL_CACHE_BYTES_A_TOKEN + TYPICAL_COMPUTE_BYTES
+def kept_free(count: WeightCount, asked: Settings) -> int:
+    values = (asked.context or UNKNOWN_CONTEXT) * TYPICAL_CACHE_VALUES_A_TOKEN
+    cache = sum(
+        bytes_of(values, kind.bits) for kind in map(type_named, (asked.cache_type_k, asked.cache_type_v)) if kind
+    )
+    return round(cache * math.pow(max(1, count.active / TYPICAL_WEIGHTS), CACHE_GROWTH)) + TYPICAL_COMPUTE_BYTES
 
 
-def count_notes(capacity: Capacity, asked: Settings) -> Iterator[str]:
-    yield "These are the weights alone: the cache and the engine's buffers come on top. Give a file to size them."
-    if capacity.devices:
-        yield f"{units.size(kept_free(asked))} of the card is kept free for those, as Llama-3.1-8B needs at this -c."
+def count_notes(counts: dict[str, WeightCount], capacity: Capacity, settings: list[Settings]) -> Iterator[str]:
+    if not capacity.devices:
+        yield "These are the weights alone: the cache and the engine's buffers come on top. Give a file to size them."
+        return
+    kept = dict.fromkeys(
+        f"{units.size(kept_free(count, asked))} for {name} at -c {asked.context or UNKNOWN_CONTEXT}"
+        for name, count in counts.items()
+        for asked in settings
+    )
+    yield (
+        f"Sizes are of the weights. The card also keeps room for a typical cache and buffers: {', '.join(kept)}. "
+        "Give a file to size them exactly."
+    )
 
 
 def size_count(name: str, count: WeightCount, formats: list[str], capacity: Capacity, asked: Settings) -> list[Sized]:
     rows = []
     for recipe, bits, exact in map(bits_of, formats or USUAL_FORMATS):
         size, active = bytes_of(count.weights, bits), bytes_of(count.active, bits)
-        held = _held(size, capacity, asked)
+        held = _held(size, capacity, kept_free(count, asked))
         margin = capacity.margin(held)
         pools = [Pool(pool, each, 0, 0, each, capacity.available(pool)) for pool, each in held.items()]
         entry = Entry(
@@ -58,9 +76,9 @@ def size_count(name: str, count: WeightCount, formats: list[str], capacity: Capa
     return rows
 
 
-def _held(size: int, capacity: Capacity, asked: Settings) -> dict[str, int]:
+def _held(size: int, capacity: Capacity, kept: int) -> dict[str, int]:
     """The weights by pool."""
-    on_devices = {name: min(size, max(0, free - kept_free(asked))) for name, free in capacity.devices.items()}
+    on_devices = {name: min(size, max(0, free - kept)) for name, free in capacity.devices.items()}
     return {RAM: size - sum(on_devices.values()), **on_devices}
 
 

@@ -19,7 +19,7 @@ from ggufprobe.memory.arithmetic import USUAL_FORMATS, bits_of, bytes_of
 from ggufprobe.memory.capacity import IMAGINED_GPU, Capacity
 from ggufprobe.memory.dry_runs import DryRuns
 from ggufprobe.memory.placement import place
-from ggufprobe.memory.server_command import server_command, server_flags
+from ggufprobe.memory.server_command import SERVED_WITH, server_command, server_flags
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.records.memory import RAM, Memory, Remedy
 from ggufprobe.records.record import Entry, Placement
@@ -72,16 +72,17 @@ def size_file(
 def _sized(row: Sized, sizer: Sizer, question: Question, projector: ModelFile | None) -> Sized:
     settings, has_gpu = place(sizer, row.asked), bool(sizer.capacity.devices)
     memory = sizer.describe(settings)
+    can_serve = memory.fits and sizer.file.kind in SERVED_WITH
     memory = replace(
         memory,
         projector_bytes=projector.tensor_bytes if projector else None,
         max_context=advice.max_context(sizer, row.asked),
         max_context_on_gpu=advice.max_context_on_gpu(sizer, row.asked),
-        server_flags=server_flags(sizer.file, settings, has_gpu=has_gpu) if memory.fits else None,
+        server_flags=server_flags(sizer.file, settings, has_gpu=has_gpu) if can_serve else None,
         remedies=[] if memory.fits else list(advice.setting_remedies(sizer, row.asked)),
     )
     command = None
-    if memory.fits and row.source and not row.recipe:
+    if can_serve and row.source and not row.recipe:
         to_run = settings if question.here else replace(settings, threads=None)  # another machine has other cores
         command = server_command(row.source, to_run, has_gpu=has_gpu, projector=projector)
     placed = sizer.allocate(settings).tensors
@@ -117,6 +118,7 @@ def _notes(sizer: Sizer, settings: Settings, projector: ModelFile | None) -> Ite
     if trained and settings.context and settings.context > trained * settings.parallel:
         yield f"The context is beyond the {trained:,} tokens that it was trained on. It is sized as asked."
     if projector:
+        yield from projector.notes
         yield (
             f"The weights of the projector {projector.name} ({units.size(projector.tensor_bytes)}) are counted, and "
             "its buffers for an image come on top. --no-mmproj leaves it out."

@@ -76,6 +76,11 @@ def parse(
         raise InputError("--bandwidth takes one rate, or the GPU's and then RAM's, such as 360GB/s,50GB/s.")
     if speed and request.bandwidths:
         raise InputError("--speed is for this machine, and --bandwidth for another. Give one of them.")
+    if counts and (mmproj is not None or settings[0].lora):
+        flag = "--lora" if settings[0].lora else "--mmproj"
+        raise InputError(
+            f"{flag} goes with a file, and {next(iter(counts))} is only a size. Give a file or an hf: name."
+        )
     if counts and (speed or (request.depths and request.bandwidths)):
         flag = "--speed" if speed else "-d"
         raise InputError(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import EngineError, InputError, ResourceError
+from ggufprobe.header.model_file import ModelFile
 from ggufprobe.jobs.fit.request import Request
 from ggufprobe.jobs.fit.sized import Sized
 from ggufprobe.memory.capacity import IMAGINED_GPU
@@ -55,13 +56,18 @@ def with_predictions(row: Sized, predictor: Predictor, phases: list[Phase], was_
         return _noted(row, "Speed is predicted only for a model that writes text a token at a time.")
     if any(tensor.pool == IMAGINED_GPU for tensor in row.placed):
         return _noted(row, "Speed is not predicted for a GPU that is not here. --bandwidth gives its ceiling.")
-    speeds = []
+    header, placed, speeds = row.header, row.placed, []
+    tests = [_unmeasured(phase, depth, reads) for depth, reads in row.reads.items() for phase in phases]
+    most = _positions(header)
+    if too_long := [test for test in tests if most and test.depth + TOKENS[test.phase] > most]:
+        names = ", ".join(test.test for test in too_long)
+        row = _noted(row, f"It has positions for only {most:,} tokens, so it cannot run {names}.")
+        entry = row.entry
     try:
-        for depth, reads in row.reads.items():
-            for phase in phases:
-                rate = predictor.tokens_per_s(row.header, settings, row.placed, phase, depth)
-                speed = _unmeasured(phase, depth, reads)
-                speeds.append(replace(speed, threads=settings.threads_for(phase), tokens_per_s=rate))
+        for test in tests:
+            if test not in too_long:
+                rate = predictor.tokens_per_s(header, settings, placed, test.phase, test.depth)
+                speeds.append(replace(test, threads=settings.threads_for(test.phase), tokens_per_s=rate))
     except (EngineError, ResourceError) as error:
         note = f"Speed could not be predicted. {str(error).rstrip('.')}."
         return _noted(
@@ -74,7 +80,7 @@ def with_predictions(row: Sized, predictor: Predictor, phases: list[Phase], was_
 def speed_notes(rows: list[Sized], request: Request, *, has_gpu: bool, chooses: bool) -> Iterator[str]:
     """What was assumed for want of a figure."""
     usual = f"RAM is taken to read {units.size(USUAL_RAM_BYTES_PER_S)}/s"
-    fitting = [row for row in rows if row.entry.memory and row.entry.memory.fits]
+    fitting = [row for row in rows if row.reads and row.entry.memory and row.entry.memory.fits]
     reads_ram = [row for row in rows if any(RAM in reads for reads in (row.reads or {}).values())]
     if request.bandwidths:
         yield "A ceiling is the speed if reading memory were all that a token took. Real decoding stays below it."
@@ -83,6 +89,11 @@ def speed_notes(rows: list[Sized], request: Request, *, has_gpu: bool, chooses: 
     elif chooses and fitting and not any(row.entry.speed for row in rows):
         way = "--speed predicts it" if request.is_for_this_machine else "--bandwidth gives its ceiling"
         yield f"Speed is not known: {way}." + (f" For the choice, {usual}." if reads_ram else "")
+
+
+def _positions(file: ModelFile) -> int | None:
+    """Of a model that looks its positions up in a table. The engine aborts past the table's end."""
+    return next((tensor.shape[-1] for tensor in file.tensors if tensor.name == "position_embd.weight"), None)
 
 
 def _unmeasured(phase: Phase, depth: int, reads: dict[str, float]) -> Speed:

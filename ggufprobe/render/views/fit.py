@@ -33,7 +33,7 @@ def view(record: Record, details: bool) -> list[Block]:
     blocks += _remedies(record, _nearest_miss(record) if is_brief else record.models)
     blocks += cells.remarks(record)
     if chosen and chosen.name and is_ladder:
-        blocks += _quality(chosen)
+        blocks += _quality(chosen, can_compare=all(not e.file or e.file.kind in (None, "model") for e in to_run))
     return [*blocks, *_commands(record, to_run)]
 
 
@@ -41,7 +41,11 @@ def _headline(record: Record) -> str:
     if len(record.models) == 1:
         return _verdict(record.models[0], record.models[0].name)
     memories = [entry.memory or Memory() for entry in record.models]
-    return f"{sum(bool(memory.fits) for memory in memories)} of {len(memories)} fit in {_capacity(memories)}."
+    sized = [memory for memory in memories if memory.fits is not None]
+    if not sized:
+        return "Whether these fit cannot be told."
+    others = f" {len(memories) - len(sized)} more could not be sized." if len(sized) < len(memories) else ""
+    return f"{sum(bool(memory.fits) for memory in sized)} of {len(sized)} fit in {_capacity(sized)}.{others}"
 
 
 def _capacity(memories: list[Memory]) -> str:
@@ -55,14 +59,25 @@ def _verdict(entry: Entry, name: str) -> str:
     there = _capacity([memory])
     if memory.margin_bytes is None:
         return f"{name} does not fit in {there}." if memory.fits is False else f"Whether {name} fits cannot be told."
-    needs, pool = size(memory.needed_bytes or memory.weights_bytes), _named(_tightest_pool(memory))
+    needs, pool = _needs(memory), _named(_tightest_pool(memory))
     placed = f", with {_on_gpu(entry)}" if len(memory.pools) > 1 else ""
     if not memory.fits:
         excess = f"{size(-memory.margin_bytes)} too much for {pool}"
         return f"{name} does not fit in {there}{placed}. It needs {needs}, {excess}."
-    spare = f"{size(memory.margin_bytes)} to spare {'in' if pool == RAM else 'on'} {pool}"
+    spare = f"{size(memory.margin_bytes)} to spare {_within(pool)}"
     longest = f" Every layer fits on the GPU up to -c {memory.max_context_on_gpu}." if memory.max_context_on_gpu else ""
     return f"{name} fits in {there}{placed}. It needs {needs}, with {spare}.{longest}"
+
+
+def _needs(memory: Memory) -> str:
+    """By pool, since their sum can be more than any one of them holds."""
+    if len(memory.pools) < 2:
+        return size(memory.needed_bytes or memory.weights_bytes)
+    return " and ".join(f"{size(pool.needed_bytes)} {_within(_named(pool.name))}" for pool in memory.pools)
+
+
+def _within(pool: str) -> str:
+    return f"{'in' if pool == RAM else 'on'} {pool}"
 
 
 def _named(pool: str) -> str:
@@ -119,7 +134,7 @@ def _ladder(record: Record) -> Iterator[Block]:
                 _speed(decode) if decode and memory.fits else UNKNOWN,
             ]
         )
-    yield from cells.table(["", "", "where", "size", "bits", "max -c", "on GPU to", "tokens/s"], rows, "lll")
+    yield from cells.table(["", "", "where", "size", "bits", "max -c", "max -c on GPU", "tokens/s"], rows, "lll")
 
 
 def _model_size(entry: Entry) -> float:
@@ -230,13 +245,15 @@ def _remedies(record: Record, entries: list[Entry]) -> Iterator[Block]:
         yield Items(items)
 
 
-def _quality(chosen: Recommendation) -> Iterator[Block]:
+def _quality(chosen: Recommendation, *, can_compare: bool) -> Iterator[Block]:
     caveat = "Quality was not measured: more bits were taken to be better."
     if chosen.compare_command:
         yield Paragraph(f"{caveat} This would measure it:")
         yield Command(chosen.compare_command)
-    else:
+    elif can_compare:
         yield Paragraph(f"{caveat} `ggufprobe compare` measures it, against a more precise file.")
+    else:
+        yield Paragraph(caveat)
 
 
 def _commands(record: Record, entries: list[Entry]) -> Iterator[Block]:
@@ -246,6 +263,10 @@ def _commands(record: Record, entries: list[Entry]) -> Iterator[Block]:
         flags = entry.memory and entry.memory.server_flags
         if command := entry.server_command or (flags and f"llama-server -m FILE {flags}"):
             sharing[command].append(names[entry.name])
+    if sharing and all(entry.file == record.models[0].file for entry in record.models):  # the lines show the settings
+        yield Paragraph("Run it with:" if len(sharing) == 1 else "Run it with one of these:")
+        yield from map(Command, sharing)
+        return
     for command, who in sharing.items():
-        yield Paragraph(f"Run {'it' if len(names) == 1 else ', '.join(who)} with:")
+        yield Paragraph(f"Run {', '.join(who)} with:")
         yield Command(command)
