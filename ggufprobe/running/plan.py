@@ -20,7 +20,7 @@ from ggufprobe.memory.capacity import Capacity, capacity_of
 from ggufprobe.memory.placement import place, step_down
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.records.contents import FileFacts
-from ggufprobe.records.machine import Device, Machine
+from ggufprobe.records.machine import Device, Engine, Machine
 from ggufprobe.records.memory import RAM, Memory
 from ggufprobe.records.settings import NO_DEVICES, Settings
 from ggufprobe.running.workers import Workers, side_by_side
@@ -116,12 +116,12 @@ def make_plan(
     roomy = len(asked) <= MOST_TOGETHER and 2 * len(asked) * IDLE_WORKER_BYTES < (machine.available_bytes or 0)
     for each in asked if roomy else []:
         workers.of(each.name)  # they start side by side
-    first, servers = workers.of(asked[0].name), asked[0].settings.rpc
-    engine = first.run(describe_engine, servers)
-    if demand.decode_depths and any(each.settings.gpu_layers != 0 for each in asked):
-        engine = with_device_speeds(engine, servers, first)
-    if first.ended or any(each.shares_ram for each in engine.devices):  # or the probe would count as its peak RSS
-        workers.end(asked[0].name)
+    servers = asked[0].settings.rpc
+    timed = bool(demand.decode_depths) and any(each.settings.gpu_layers != 0 for each in asked)
+    try:
+        engine = _surveyed(workers, asked[0].name, servers, probe=timed)
+    except EngineError:  # a worker that has died costs only its own file, at the dry run
+        engine = _surveyed(workers, asked[-1].name, servers, probe=timed)
     machine = msgspec.structs.replace(machine, engine=engine)
     capacity = capacity_of(machine)
     # Even a dry run holds a process's share of each GPU.
@@ -145,6 +145,18 @@ def make_plan(
     spare_bytes = capacity.ram - max(map(capacity.in_ram, held), default=0) - IDLE_WORKER_BYTES // 2
     notes = [*unused_gpu_notes(machine), *([f"{obstacle}, {TURNS}"] if obstacle else [])]
     return Plan(machine, demand, tuple(entries), not obstacle, spare_bytes, tuple(notes))
+
+
+def _surveyed(workers: Workers, name: str, servers: str | None, *, probe: bool) -> Engine:
+    """The engine and its devices, from an entry's own worker: another would take its share of each GPU."""
+    worker = workers.of(name)
+    engine = worker.run(describe_engine, servers)
+    if not probe:
+        return engine
+    engine = with_device_speeds(engine, servers, worker)
+    if worker.ended or any(each.shares_ram for each in engine.devices):  # there the probe would count as its peak RSS
+        workers.end(name)
+    return engine
 
 
 def stepped_down(model: PlacedModel, plan: Plan, workers: Workers) -> PlacedModel | None:
