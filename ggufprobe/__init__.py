@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ggufprobe.base.errors import EngineError as EngineError
     from ggufprobe.base.errors import InputError as InputError
     from ggufprobe.base.errors import Interrupted as Interrupted
+    from ggufprobe.base.errors import NotWritten as NotWritten
     from ggufprobe.base.errors import ProbeError as ProbeError
     from ggufprobe.base.errors import ResourceError as ResourceError
     from ggufprobe.base.progress import Note as Note
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from ggufprobe.render.output import to_text as to_text
 else:
     _EXPORTS = {
-        "base.errors": ["EngineError", "InputError", "Interrupted", "ProbeError", "ResourceError"],
+        "base.errors": ["EngineError", "InputError", "Interrupted", "NotWritten", "ProbeError", "ResourceError"],
         **{f"jobs.{name}": [name] for name in ("bench", "demo", "formats", "inspect", "machine", "serve")},
         "jobs.compare.command": ["compare"],
         "jobs.fit.command": ["fit"],

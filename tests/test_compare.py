@@ -41,7 +41,8 @@ def test_a_default_run_fills_every_section_and_a_copy_loses_nothing(tiny, cli, t
     assert quality["drift"]["identical"] == quality["drift"]["texts"] >= 10  # an empty text is not counted
     assert 0 < q8["quality"]["kld"]["mean"]["high"] < q4["quality"]["kld"]["mean"]["low"]
     assert record["recommendation"]["name"] == "tiny-Q8_0.gguf"
-    assert str(tiny.F16.parent) not in done.stdout
+    but_commands = record | {"models": [entry | {"server_command": None} for entry in record["models"]]}
+    assert tiny.F16.parent.name not in json.dumps(but_commands)
 
     (saved,) = (tmp_path / "data" / "runs").iterdir()
     assert str(saved) in done.stderr

@@ -138,7 +138,7 @@ def test_a_disk_that_fills_gives_one_error_and_nothing_to_trust(tiny, tmp_path):
 
 def test_too_little_disk_is_found_before_a_format_is_made(tiny, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    with pytest.raises(ResourceError, match=r"The formats need .* 1.00 kB is free"):
+    with pytest.raises(ResourceError, match=r"The files need .* 1.00 kB is free"):
         compare(tiny.F16, formats="Q8_0")
 
 

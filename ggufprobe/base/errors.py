@@ -20,6 +20,14 @@ class ResourceError(ProbeError):
     """The machine lacks what the job needs: memory, disk space, a network or a working engine."""
 
 
+class NotWritten(ResourceError):
+    """A file could not be written at the end of a run. `record` holds all that the run measured."""
+
+    def __init__(self, message: str, record: "Record") -> None:
+        super().__init__(message)
+        self.record = record
+
+
 class EngineError(ProbeError):
     """llama.cpp refused a model, aborted or hung."""
 

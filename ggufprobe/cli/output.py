@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ggufprobe.base import units
-from ggufprobe.base.errors import EngineError, Interrupted, ProbeError
+from ggufprobe.base.errors import EngineError, Interrupted, NotWritten, ProbeError
 from ggufprobe.base.progress import Note, Progress, Step
 from ggufprobe.cli import streams
 from ggufprobe.cli.overwriting import check_files
@@ -57,8 +57,8 @@ def run(job: Callable[..., "Record"], *arguments: Any, may_be_partial: bool = Fa
     try:
         with _progress() as progress:
             record = job(*arguments, **options, progress=progress)
-    except Interrupted as interruption:
-        _deliver(interruption.record, targets, output, details)
+    except (Interrupted, NotWritten) as ending:
+        _deliver(ending.record, targets, output, details)
         raise
     if not _deliver(record, targets, output, details):
         sys.exit(ProbeError.exit_status)

@@ -48,4 +48,5 @@ def command(records: tuple[str, ...], schema: bool, check: bool, **options: Any)
         return
     from ggufprobe.jobs.report import report
 
-    run(report, *records, may_be_partial=True, check=check or options["fail_slower"] is not None, **options)
+    is_gate = options["fail_slower"] is not None
+    run(report, *records, may_be_partial=True, check=check or is_gate, judge=check and not is_gate, **options)

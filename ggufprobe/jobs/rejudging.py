@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ggufprobe.base import intervals
 from ggufprobe.base.errors import InputError
 from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.recommendation import judged
@@ -26,7 +27,7 @@ class Limits(NamedTuple):
 def judge_again(records: Sequence[Record], limits: Limits) -> Record:
     if any(record.command != "compare" or not record.models for record in records):
         raise InputError(
-            "Limits such as --max-kld judge the runs of `compare`. Give only those, or leave the limits out."
+            "--check and limits such as --max-kld judge the runs of `compare`. Give only those, or leave them out."
         )
     if not share_a_reference(records):
         raise InputError(
@@ -40,7 +41,12 @@ def judge_again(records: Sequence[Record], limits: Limits) -> Record:
         old.max_kld, max_lost, old.margin_points, old.min_tokens_per_s, old.memory_bytes and f"{old.memory_bytes}B"
     )
     chosen = before._replace(**{name: value for name, value in limits._asdict().items() if value is not None})
-    return judged(_joined(records), budget_for(basis, *chosen))
+    record, budget = _joined([_with_current_intervals(each) for each in records]), budget_for(basis, *chosen)
+    # The answers alone would pass a file that was never held to this limit.
+    has_kld = any(entry.quality and entry.quality.kld for entry in record.models)
+    if limits.max_kld is not None and budget.margin_points is not None and not has_kld:
+        raise InputError("--max-kld needs KL, which this run did not measure. Leave it out, or compare again with kld.")
+    return judged(record, budget)
 
 
 def share_a_reference(records: Sequence[Record]) -> bool:
@@ -71,6 +77,20 @@ def _basis(record: Record) -> Basis:
     if answers and answers.source == "examples":
         return "examples" if answers.scored_against == "expected" else "replies"
     return "text"
+
+
+def _with_current_intervals(record: Record) -> Record:
+    """A record that states no basis has intervals of KL whose upper end is too low to pass a file by."""
+    if record.budget and record.budget.basis:
+        return record
+
+    def widened(entry: Entry) -> Entry:
+        if not entry.quality or not (kld := entry.quality.kld) or not kld.window_means:
+            return entry
+        kld = replace(kld, mean=intervals.mean_of_skewed(kld.window_means))
+        return replace(entry, quality=replace(entry.quality, kld=kld))
+
+    return replace(record, models=list(map(widened, record.models)))
 
 
 def _joined(records: Sequence[Record]) -> Record:

@@ -33,6 +33,7 @@ def report(
     margin: float | None = None,
     min_speed: float | None = None,
     memory: int | str | None = None,
+    judge: bool = False,
     progress: Progress = silent,
 ) -> Record:
     """Returns one record as it was saved, lines several up against the first, or with none lists recent runs.
@@ -41,7 +42,8 @@ def report(
     `labels` names each of `records`. `baseline` holds reruns of one setup, which together take the place of the first.
     With `fail_slower`, `passed` is False if a record is slower by more than that percentage, beyond noise, or
     lacks a test of the baseline.
-    With any of `compare`'s limits, its runs are judged again. Runs of other files against one reference are joined.
+    With any of `compare`'s limits, or with `judge`, its runs are judged again. Runs of other files against one
+    reference are joined.
     """
     if fail_slower is not None and not 0 <= fail_slower < 100:
         raise InputError(f"--fail-slower takes a percentage from 0 to under 100, not {fail_slower:g}. Try 5.")
@@ -54,10 +56,11 @@ def report(
     runs = _labelled([run for _, run in opened], [labels] if isinstance(labels, str) else labels or (), taken)
     limits, whole = Limits(max_kld, max_lost, margin, min_speed, memory), [each for each, _ in opened if each]
     about_machines = bool(labels or baselines) or fail_slower is not None or len(whole) < len(opened)
-    if limits != Limits():
+    if judge or limits != Limits():
         if about_machines or not whole:
             raise InputError(
-                "Limits such as --max-kld judge runs of `compare`. Name those alone, and no --label or gate."
+                "--check and limits such as --max-kld judge runs of `compare`. Name those alone, with no --label or "
+                "--baseline. To check speeds, use --fail-slower."
             )
         return judge_again(whole, limits)
     if not opened:

@@ -18,7 +18,7 @@ from ggufprobe.examples.example import Example
 from ggufprobe.examples.matching import Judge, Reading, agree, is_loop, judge_for
 from ggufprobe.examples.thinking import final_answer, opens_thinking
 from ggufprobe.parts.part import Part, Turn, Work
-from ggufprobe.parts.setup import Questions, Setup
+from ggufprobe.parts.setup import Questions, Setup, most_positions
 from ggufprobe.parts.task import Material
 from ggufprobe.records.quality import Answer, Answers, LabelCounts
 from ggufprobe.running.plan import Asked
@@ -69,7 +69,7 @@ class Answering(Part[ToAnswer, Reply]):
             least=count if material.own_examples else min(count, LEAST_QUESTIONS),
             most=count,
             decides=task.basis != "text",
-            reference_only=task.quick and task.basis == "replies",
+            reference_only=task.quick and task.basis == "replies" and not task.limits_lost,
             notes={name: list(_notes(each.chats, setup.reference_chats)) for name, each in questions.items()},
             material=material,
             judge=judge_for(task.match, material.examples),
@@ -110,10 +110,11 @@ class Answering(Part[ToAnswer, Reply]):
 
     def summarise(self, name: str, results: Sequence[Reply], reference: Sequence[Reply] | None, looks: int) -> Answers:
         material = self.material
+        scored = score(material.examples, results, reference, self.judge)
         answers = with_fields(
-            score(material.examples, results, reference, self.judge),
+            scored,
             source="examples" if material.own_examples else "built-in",
-            unasked=len(material.examples) - len(results) if material.own_examples else 0,
+            unasked=len(material.examples) - scored.total if material.own_examples else 0,
             columns_used=material.columns_used,
             columns_left=material.columns_left,
         )
@@ -148,7 +149,7 @@ def _limits(material: Material, entry: Asked, questions: Questions) -> list[int]
     """The longest reply to each example. Refuses one of the user's that the model could not read."""
     limit = _reply_limit(material, questions.chats)
     if not material.own_examples:
-        return [limit] * len(questions.tokens)
+        return [max(1, min(limit, most_positions(entry.file) - len(tokens))) for tokens in questions.tokens]
     trained, context = entry.file.count("context_length") or 2**31, entry.settings.context or 2**31
     for number, tokens in enumerate(questions.tokens, 1):
         if len(tokens) >= min(trained, context):

@@ -58,7 +58,7 @@ class Depths(Part[Stretch, Reached]):
         task, asked = setup.task, setup.task.material.depths
         caches = {cache_types(entry.settings) for entry in setup.entries}
         decides = len(caches | ({cache_types(setup.saved.settings)} if setup.saved else set())) > 1
-        if not asked and not (decides and task.parts & {"kld", "answers"}):
+        if not (asked and task.wants("depths")) and not (decides and task.parts & {"kld", "answers"}):
             return None
         saved = setup.saved
         depths = [each.depth for each in saved.results.get("depths", [])] if saved else _depths(setup, decides)

@@ -19,7 +19,7 @@ from ggufprobe.engine.batching import Passage, read_passages
 from ggufprobe.engine.model import Model
 from ggufprobe.engine.sampled_odds import OddsSample, Reader, Scores, sample_odds, score_against
 from ggufprobe.parts.part import Part
-from ggufprobe.records.quality import Kld, WorstToken
+from ggufprobe.records.quality import Kld, KldLimit, WorstToken
 
 WORST_TOKENS = 10
 CONTEXT_TOKENS = 12
@@ -56,6 +56,7 @@ class Divergence(Part[ToScore, Scored], ABC):
     protocol: str
     window_tokens: int
     look_share: float  # 1 when there can be no second look
+    limited_by: KldLimit  # what sets `most`
 
     @staticmethod
     def measure(model: Model, items: Sequence[ToScore]) -> list[Scored]:
@@ -70,7 +71,7 @@ class Divergence(Part[ToScore, Scored], ABC):
         found = kld_of(
             results, self.protocol, self.window_tokens, reference[0].text_tokens, tail_at(looks, self.look_share)
         )
-        return replace(found, looks=looks)
+        return replace(found, looks=looks, limited_by="time" if len(results) < self.most else self.limited_by)
 
 
 def score_passages(model: Model, items: Sequence[ToScore], read: Reader) -> list[Scored]:

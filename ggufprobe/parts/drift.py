@@ -54,6 +54,10 @@ class TextDrift(Part[ToWrite, Written]):
         count = setup.available("drift", len(prompts))
         least = count if prompts[0].kind == "user" else min(count, LEAST_TEXTS)
         tokens = setup.reference_tokens([prompt.text for prompt in prompts])
+        longest = max(map(len, tokens), default=0) + TEXT_TOKENS
+        setup.require_positions(
+            longest, "the longest prompt with its text", "Shorten it, or leave drift out with --only"
+        )
         return cls(count=count, least=least, most=count, prompts=prompts, tokens=tokens)
 
     def items(self, turn: Turn, span: range) -> list[ToWrite]:

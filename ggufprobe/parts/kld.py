@@ -9,6 +9,7 @@ from ggufprobe.parts.divergence import Divergence, ToScore, look_share
 from ggufprobe.parts.part import Turn, Work
 from ggufprobe.parts.setup import Setup
 from ggufprobe.parts.windows import DEFAULT_TOKENS, FEWEST_WINDOWS, WINDOWINGS, cut_windows, require_length
+from ggufprobe.records.quality import KldLimit
 
 LEAST_WINDOWS = 4
 QUICK_WINDOWS = 8
@@ -28,11 +29,13 @@ class TextKld(Divergence):
         decides = task.basis != "replies"
         if not task.wants("kld", decides=decides):
             return None
+        setup.require_positions(windowing.stride, "a window for KL", "Leave kld out with --only")
         asked = max(FEWEST_WINDOWS, windowing.windows_for(task.tokens)) if isinstance(task.tokens, int) else None
         start, text = setup.reference_tokens(["", (task.text or "").removesuffix("\n")]) or ([], [])
         if task.text is not None:
             require_length(len(text), windowing, asked or FEWEST_WINDOWS)
         most = setup.available("kld", windowing.windows_in(len(text)))
+        limited_by: KldLimit = "tokens" if asked and asked < most else "saved_reference" if setup.saved else "text"
         if asked and asked > most:
             raise InputError(
                 f"The saved reference holds {most * windowing.scored:,} tokens. Ask for no more, or save it again "
@@ -51,6 +54,7 @@ class TextKld(Divergence):
             protocol=windowing.name,
             window_tokens=windowing.stride,
             look_share=look_share(least, most, quick=task.starts_small),
+            limited_by=limited_by,
             text=text,
             start=start,
         )

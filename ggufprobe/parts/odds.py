@@ -50,6 +50,7 @@ class NextWordOdds(Part[ToRank, Ranking]):
         count = setup.available("odds", len(prompts))
         least = count if prompts[0].kind == "user" else min(count, LEAST_PROMPTS)
         tokens = setup.reference_tokens([prompt.text for prompt in prompts])
+        setup.require_positions(max(map(len, tokens), default=0), "the longest prompt", "Give shorter --prompts")
         return cls(count=count, least=least, most=count, prompts=prompts, tokens=tokens)
 
     def items(self, turn: Turn, span: range) -> list[ToRank]:

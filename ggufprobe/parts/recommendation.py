@@ -8,7 +8,7 @@ from ggufprobe.base import units
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.parts.verdicts import beats_commonest, deciding_kld, decode_speed, verdict_of
 from ggufprobe.records.names import short_names
-from ggufprobe.records.quality import Quality
+from ggufprobe.records.quality import Answers, Quality
 from ggufprobe.records.record import Budget, Comparison, Entry, Recommendation, Record
 
 QUANTIZED_BELOW_BITS = 15.5
@@ -58,12 +58,16 @@ def _recommend(entries: Sequence[Entry], comparisons: Sequence[Comparison], budg
     else:
         return Recommendation(None, "No file is recommended: no candidate's KL or answers were measured.")
     answers = reference.quality.answers if reference.quality else None
-    if budget.basis == "examples" and answers and answers.commonest_count and not beats_commonest(answers):
+    if budget.basis == "examples" and answers and answers.right != answers.total and _is_weak(answers):
         sentences.append(f"But {name} itself gets only {answers.right} of your {answers.total} examples right.")
     coarser = any(size_of(entry)[0] < size_of(reference)[0] for entry in entries)
     if coarser and reference.file and (reference.file.bits_per_weight or 16) < QUANTIZED_BELOW_BITS:
         sentences.append(f"Losses are relative to {name}, which is itself quantized.")
     return Recommendation(chosen.name, " ".join(sentences))
+
+
+def _is_weak(answers: Answers) -> bool:
+    return answers.commonest_count is not None and not beats_commonest(answers)
 
 
 def _decode_ratio(entry: Entry, baseline: Entry, comparisons: Sequence[Comparison]) -> Estimate | None:

@@ -40,6 +40,7 @@ class ReplyKld(Divergence):
             protocol="replies",
             window_tokens=MOST_SCORED_TOKENS,
             look_share=look_share(least, most, quick=task.starts_small) if decides else 1,
+            limited_by="prompts" if most == len(task.material.examples) else "saved_reference",
             prompts={entry.name: setup.questions(entry).tokens for entry in setup.entries},
         )
 

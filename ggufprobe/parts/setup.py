@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ggufprobe.base.errors import InputError
 from ggufprobe.examples.chat import Chats, Template, chats_for, template_of
+from ggufprobe.header.model_file import ModelFile
 from ggufprobe.parts.task import Task
 from ggufprobe.records.settings import Settings
 from ggufprobe.running.plan import Asked
@@ -25,9 +27,18 @@ class Saved(NamedTuple):
     chats: Chats | None
 
 
+def most_positions(file: ModelFile) -> int:
+    """A model with a table of positions cannot go past its end. Others only read worse there."""
+    has_table = any(tensor.name == "position_embd.weight" for tensor in file.tensors)
+    return (has_table and file.count("context_length")) or 2**31
+
+
 class Setup:
-    def __init__(self, task: Task, entries: Sequence[Asked], saved: Saved | None, tokenizers: Tokenizers) -> None:
-        """Without a saved reference, the first entry is the reference."""
+    def __init__(
+        self, task: Task, entries: Sequence[Asked], reference: str, saved: Saved | None, tokenizers: Tokenizers
+    ) -> None:
+        """The reference is the first entry, unless it is a saved one, or the engine has failed on it."""
+        self.has_reference = saved is not None or any(entry.name == reference for entry in entries)
         self.task, self.entries, self.saved, self.tokenizers = task, entries, saved, tokenizers
         self._chats: dict[Template, Chats] = {}
 
@@ -35,13 +46,23 @@ class Setup:
         """Empty for a saved reference, whose results hold their tokens."""
         return [] if self.saved is not None else self.tokenizers.tokenize(self.entries[0].file, texts)
 
+    def require_positions(self, tokens: int, what: str, remedy: str) -> None:
+        """Refuses work of this length if the engine would abort on it."""
+        for entry in self.entries:
+            if tokens > (most := most_positions(entry.file)):
+                raise InputError(
+                    f"{entry.file.name} can read only {most:,} tokens, and {what} takes {tokens:,}. {remedy}."
+                )
+
     def available(self, part: str, count: int) -> int:
         """How many of a part's `count` items the reference can give."""
         return count if self.saved is None else len(self.saved.results.get(part, []))
 
     @property
     def reference_chats(self) -> Chats | None:
-        return self.saved.chats if self.saved else self.questions(self.entries[0]).chats
+        if self.saved:
+            return self.saved.chats
+        return self.questions(self.entries[0]).chats if self.has_reference else None
 
     def questions(self, entry: Asked) -> Questions:
         material = self.task.material

@@ -46,10 +46,11 @@ class Task(NamedTuple):
     own_text: bool
     tokens: int | Literal["all"] | None  # to score for KL; None leaves it to the time budget and the evidence
     match: str | Scorer
-    parts: frozenset[str]  # as --only names them
+    parts: frozenset[str]  # as --only names them, and "depths"
     named: frozenset[str]  # those that the user asked for, by name or by giving their material
     quick: bool
     saves_reference: bool
+    limits_lost: bool  # --max-lost was given, so the files' replies count even without expected answers
 
     @property
     def starts_small(self) -> bool:

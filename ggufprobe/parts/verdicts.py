@@ -6,12 +6,20 @@ from ggufprobe.base import intervals, options, units
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.parts.cache_types import cache_types
-from ggufprobe.records.quality import Answers, Kld, Quality
+from ggufprobe.records.quality import Answers, Kld, KldLimit, Quality
 from ggufprobe.records.record import Basis, Budget, Entry, Outcome, Verdict
 
 DEFAULT_MAX_KLD = 0.05
 DEFAULT_MARGIN_POINTS = 10.0
 WORST_FIRST: list[Outcome] = ["fail", "undecided", "pass"]
+MORE_KLD: dict[KldLimit | None, str] = {
+    "time": "a longer --time",
+    "tokens": "more --tokens",
+    "text": "a longer --text",
+    "prompts": "more prompts",
+    "saved_reference": "a reference that is saved with more tokens",
+    None: "scoring more tokens",
+}
 
 
 def budget_for(
@@ -99,9 +107,13 @@ def _at_depth(entry: Entry, reference: Entry, budget: Budget) -> Iterator[Verdic
     trained = reference.file.trained_context if reference.file else None
     needed = min(filter(None, [entry.settings.context, trained]), default=0)
     scored = [(at.depth, at.kld.mean) for at in (entry.quality and entry.quality.depths) or [] if at.kld]
-    if deep_enough := [(depth, kld) for depth, kld in scored if depth >= needed]:
+    if entry.quality and entry.quality.different_model:
+        yield Verdict("undecided", "its cache can be judged only against a reference of its own model")
+    elif deep_enough := [(depth, kld) for depth, kld in scored if depth >= needed]:
         depth, kld = deep_enough[0]
-        yield _bounded(f"{depth:,} tokens deep, its KL", kld, _passing_kld(budget), at_most=True)
+        verdict = _bounded(f"{depth:,} tokens deep, its KL", kld, _passing_kld(budget), at_most=True)
+        remedy = ", and a --max-kld outside that range would decide it" if verdict.outcome == "undecided" else ""
+        yield Verdict(verdict.outcome, verdict.reason + remedy)
     elif scored:
         looked = f"its cache was tested {scored[-1][0]:,} tokens deep, not the {needed:,} of -c"
         yield Verdict("undecided", f"{looked}; a longer --time, or -d {needed}, would decide it")
@@ -120,6 +132,10 @@ def _by_quality(quality: Quality, reference: Quality, budget: Budget) -> Verdict
     if budget.basis == "text":
         return by_kld
     if budget.basis == "replies":
+        if by_kld.outcome == "pass" and _says_nothing(reference.answers):
+            return Verdict(
+                "undecided", "the reference's replies are all empty; prompts that it answers would decide it"
+            )
         if by_kld.outcome == "pass" and (problem := _lost_too_many(answers, budget)):
             return Verdict("undecided", f"{by_kld.reason}, but {problem}")
         return by_kld
@@ -135,6 +151,10 @@ def _by_quality(quality: Quality, reference: Quality, budget: Budget) -> Verdict
     return Verdict("undecided", by_examples.reason + (f"; {by_kld.reason}" if measured else ""))
 
 
+def _says_nothing(answers: Answers | None) -> bool:
+    return answers is not None and {each.text for each in answers.details} == {""}
+
+
 def _passing_kld(budget: Budget) -> float:
     assert budget.passing_kld is not None, "a budget that `budget_for` did not make"
     return budget.passing_kld
@@ -147,8 +167,7 @@ def _by_kld(quality: Quality, budget: Budget) -> Verdict:
     if quality.different_model and not (budget.basis == "examples" and verdict.outcome == "fail"):
         return Verdict("undecided", "it is another model, which KL cannot judge; --examples with expected answers can")
     if kld and verdict.outcome == "undecided":
-        more = "more prompts" if on_replies else "more text (--tokens, --text)"
-        return Verdict("undecided", f"{verdict.reason}, and {more} or a longer --time would decide that")
+        return Verdict("undecided", f"{verdict.reason}, and {MORE_KLD[kld.limited_by]} would decide that")
     return verdict
 
 

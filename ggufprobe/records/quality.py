@@ -5,6 +5,8 @@ from typing import Literal
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.records.section import Section
 
+KldLimit = Literal["time", "tokens", "text", "prompts", "saved_reference"]
+
 
 class WorstToken(Section):
     kld: float
@@ -30,6 +32,7 @@ class Kld(Section):
     window_means: list[float] = []  # in the order of scoring; for replies, one for each
     looks: int = 1  # how often the interval was consulted, which it allows for
     worst: list[WorstToken] = []
+    limited_by: KldLimit | None = None  # what kept more from being scored, had more been wanted
 
 
 class Word(Section):

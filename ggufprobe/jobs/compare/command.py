@@ -12,6 +12,7 @@ from ggufprobe.base.result_cache import ResultCache
 from ggufprobe.engine.flags import CACHE_TYPES, DEFAULT_CONTEXT, EngineFlags, combinations
 from ggufprobe.examples.matching import Scorer
 from ggufprobe.examples.reading import Examples
+from ggufprobe.header.tensor_types import type_named
 from ggufprobe.jobs.compare.comparison import Request, run_comparison
 from ggufprobe.jobs.compare.entries import find_files, named_entries
 from ggufprobe.jobs.compare.request import File, read_task
@@ -22,9 +23,11 @@ from ggufprobe.jobs.compare.saved_reference import (
     read_reference,
 )
 from ggufprobe.jobs.quantizing.stock import made_formats, read_formats
+from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.task import LEAST_DEPTH, MOST_DEPTHS
 from ggufprobe.parts.verdicts import budget_for
 from ggufprobe.records.record import Record
+from ggufprobe.records.settings import Settings
 from ggufprobe.sources.locate import Found, ModelName, ModelNames, flattened
 from ggufprobe.sources.runnable import require_language_model
 
@@ -68,13 +71,9 @@ def compare(
     `match` may be a function of an answer and the expected text.
     """
     options.within(time, "--time", 0.01, 10**7)
-    depths = sorted(options.numbers(depth, "-d", LEAST_DEPTH, MAX_TOKENS))
+    depths = sorted(set(options.numbers(depth, "-d", LEAST_DEPTH, MAX_TOKENS)))
     options.within(len(depths), "The number of depths", 0, MOST_DEPTHS)
-    settings = combinations(flags, default_context=max([DEFAULT_CONTEXT, *depths]))
-    if depths and any(0 < (each.context or 0) < depths[-1] for each in settings):
-        raise InputError(f"-d {depths[-1]} needs a context of that length. Raise -c, or leave it out.")
-    if any(each.parallel > 1 for each in settings):
-        raise InputError("compare times one sequence. Use `bench --parallel` for several.")
+    settings = _settings(flags, depths)
     caches = options.choices(cache_formats, "--cache-formats", CACHE_TYPES)
     names, named_reference, saved = _apart_from_saved(flattened(models), flattened(reference or []))
     target = None if save_reference is None else Path(save_reference).expanduser()
@@ -93,6 +92,7 @@ def compare(
         protocol=protocol,
         depths=depths,
         min_speed=min_speed,
+        max_lost=max_lost,
         context=max(each.context or MAX_TOKENS for each in settings),
         saved=saved,
         saves_reference=target is not None,
@@ -107,7 +107,7 @@ def compare(
         check_reference_target(target)
 
     files, notes = find_files(names, named_reference, settings[0], progress, saved=saved is not None, force=force)
-    for file in files if task.parts != {"speed"} or depths else []:
+    for file in files if task.parts != {"speed"} else []:
         require_language_model(file)
     if to_make:
         made = made_formats(to_make, files[0], settings[0], progress, force=force)
@@ -115,6 +115,21 @@ def compare(
     reference_name, entries = named_entries(Found(files, notes), settings, caches, saved, least=1 if target else 2)
     request = Request(task, budget, entries, reference_name, saved, target, time, force, notes)
     return run_comparison(request, ResultCache(fresh=fresh), progress)
+
+
+def _settings(flags: EngineFlags, depths: list[int]) -> list[Settings]:
+    """The first is the reference's, so it has the most precise cache."""
+    settings = combinations(flags, default_context=max([DEFAULT_CONTEXT, *depths]))
+    if depths and any(0 < (each.context or 0) < depths[-1] for each in settings):
+        raise InputError(f"-d {depths[-1]} needs a context of that length. Raise -c, or leave it out.")
+    if any(each.parallel > 1 for each in settings):
+        raise InputError("compare times one sequence. Use `bench --parallel` for several.")
+    best = max(settings, key=_cache_bits)
+    return [best, *(each for each in settings if each is not best)]
+
+
+def _cache_bits(settings: Settings) -> float:
+    return sum(kind.bits for name in cache_types(settings) if (kind := type_named(name)))
 
 
 def _apart_from_saved(names: list[str], reference: list[str]) -> tuple[list[str], str | None, SavedReference | None]:

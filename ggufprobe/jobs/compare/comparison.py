@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ggufprobe.base import units
-from ggufprobe.base.errors import EngineError, InputError
+from ggufprobe.base.errors import EngineError, InputError, Interrupted, NotWritten, ResourceError
 from ggufprobe.base.progress import Note, Progress
 from ggufprobe.base.result_cache import ResultCache
 from ggufprobe.engine.batching import STEP_LOGITS_BYTES
@@ -21,12 +21,12 @@ from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.listing import PART_TYPES
 from ggufprobe.parts.part import Results
 from ggufprobe.parts.recommendation import judged
-from ggufprobe.parts.setup import Saved, Setup
+from ggufprobe.parts.setup import Saved, Setup, most_positions
 from ggufprobe.parts.task import Task
 from ggufprobe.parts.verdicts import more_kld_could_decide
-from ggufprobe.records.record import Budget, Entry, Record
+from ggufprobe.records.record import Budget, Record
 from ggufprobe.running.pace import Pace
-from ggufprobe.running.plan import Asked, Demand, make_plan, without_folders
+from ggufprobe.running.plan import Asked, Demand, Plan, make_plan, without_folders
 from ggufprobe.running.pool import Pool
 from ggufprobe.running.recorder import Recorder
 from ggufprobe.running.reuse import file_key
@@ -50,52 +50,42 @@ class Request(NamedTuple):
     notes: list[str]
 
 
+class _Prepared(NamedTuple):
+    plan: Plan
+    parts: list[AnyPart]
+    relations: dict[str, Relation]  # each entry's to the reference
+    file_keys: dict[str, str]  # of the entries whose quality can be measured
+    unreadable: dict[str, str]  # the error of each entry whose tokenizer failed
+    reference_chats: Chats | None
+
+
 def run_comparison(request: Request, cache: ResultCache, progress: Progress, *, keep: bool = True) -> Record:
     """Without `keep` the run is not saved, since it is a step of another command."""
-    task, saved, pace = request.task, request.saved, Pace(progress)
-    speed = _speed_tests(request)
+    pace, speed = Pace(progress), _speed_tests(request)
     with Workers() as workers:
         with Tokenizers() as tokenizers, pace.work("Sizing"):
-            relations = _relations(request)
-            keys = {entry.name: file_key(entry.file, entry.settings) for entry in request.entries}
-            prompt, decode = speed or SpeedTests(WARM_UP_TOKENS, 1)
-            plan = make_plan(
-                request.entries,
-                describe_machine(),
-                Demand(prompt, prompt + decode, [prompt + decode // 2] if speed else [], WORKING_BYTES),
-                workers,
-                force=request.force,
-                may_page=None if task.parts == {"speed"} else request.reference,
-            )
-            placed = [Asked(model.name, model.file, model.settings) for model in plan.models]
-            unreadable = _unreadable(placed, tokenizers) if task.parts != {"speed"} else {}
-            readable = [entry for entry in placed if entry.name not in unreadable]
-            held = Saved(saved.results, saved.settings, saved.chats) if saved else None
-            setup = Setup(task, readable, held, tokenizers)
-            parts = _parts(request, setup, relations)
-            chats = setup.reference_chats if any(part.name == "answers" for part in parts) else None
-
-        pool = Pool(plan, workers, pace)
+            prepared = _prepared(request, speed, workers, tokenizers)
+        pool = Pool(prepared.plan, workers, pace)
         measurer = Measurer(
             pool,
             cache,
-            file_keys={entry.name: keys[entry.name] for entry in readable},
+            file_keys=prepared.file_keys,
             reference=request.reference,
-            saved=saved.results if saved else None,
-            same_tokens={name for name, each in relations.items() if each.same_tokens},
+            saved=request.saved.results if request.saved else None,
+            same_tokens={name for name, each in prepared.relations.items() if each.same_tokens},
             keep_all=request.save_to is not None,
         )
-        run = Run(pool, measurer, Workload(speed, parts), request.seconds, request.reference)
+        run = Run(pool, measurer, Workload(speed, prepared.parts), request.seconds, request.reference)
         assembly = Assembly(
             pool=pool,
             run=run,
             measurer=measurer,
-            parts=parts,
+            parts=prepared.parts,
             reference=request.reference,
-            saved=saved,
-            relations=relations,
-            unreadable=unreadable,
-            material=task.material,
+            saved=request.saved,
+            relations=prepared.relations,
+            unreadable=prepared.unreadable,
+            task=request.task,
             budget=request.budget,
             notes=[*request.notes, *_speed_notes(speed)],
         )
@@ -103,10 +93,30 @@ def run_comparison(request: Request, cache: ResultCache, progress: Progress, *, 
         with Recorder(assembly.record, workers, progress, pace.start, keep=keep) as recorder:
             run.measure(recorder, lambda: _undecided(assembly.record(), request.budget))
             record = recorder.finish(judged(assembly.record(), request.budget))
-    if request.save_to and not record.models[0].error:
+    if request.save_to:
         results = {part.name: measurer.results(request.reference, part)[: part.count] for part in run.begun.parts}
-        _save_reference(record.models[0], request, chats, results, progress)
+        progress(_save_reference(record, request, prepared.reference_chats, results))
     return record
+
+
+def _prepared(request: Request, speed: SpeedTests | None, workers: Workers, tokenizers: Tokenizers) -> _Prepared:
+    """All that is settled, or refused, before a model loads."""
+    task, saved, relations = request.task, request.saved, _relations(request)
+    only_speed = task.parts == {"speed"}
+    keys = {entry.name: file_key(entry.file, entry.settings) for entry in request.entries}
+    prompt, decode = speed or SpeedTests(WARM_UP_TOKENS, 1)
+    demand = Demand(prompt, prompt + decode, [prompt + decode // 2] if speed else [], WORKING_BYTES)
+    may_page = None if only_speed else request.reference
+    plan = make_plan(request.entries, describe_machine(), demand, workers, force=request.force, may_page=may_page)
+
+    placed = [Asked(model.name, model.file, model.settings) for model in plan.models]
+    unreadable = {} if only_speed else _unreadable(placed, tokenizers)
+    readable = [entry for entry in placed if entry.name not in unreadable]
+    held = Saved(saved.results, saved.settings, saved.chats) if saved else None
+    setup = Setup(task, readable, request.reference, held, tokenizers)
+    parts = _parts(request, setup, relations)
+    chats = setup.reference_chats if any(part.name == "answers" for part in parts) else None
+    return _Prepared(plan, parts, relations, {entry.name: keys[entry.name] for entry in readable}, unreadable, chats)
 
 
 def _speed_tests(request: Request) -> SpeedTests | None:
@@ -124,10 +134,7 @@ def _speed_notes(speed: SpeedTests | None) -> list[str]:
 
 
 def _longest_sequence(entry: Asked) -> int:
-    """A model with a table of positions cannot go past its end."""
-    trained = entry.file.count("context_length") or 2**31
-    has_table = any(tensor.name == "position_embd.weight" for tensor in entry.file.tensors)
-    return min(entry.settings.context or trained, trained if has_table else 2**31)
+    return min(entry.settings.context or entry.file.count("context_length") or 2**31, most_positions(entry.file))
 
 
 def _relations(request: Request) -> dict[str, Relation]:
@@ -165,9 +172,8 @@ def _unreadable(entries: Sequence[Asked], tokenizers: Tokenizers) -> dict[str, s
 
 def _parts(request: Request, setup: Setup, relations: Mapping[str, Relation]) -> list[AnyPart]:
     names = [entry.name for entry in setup.entries]
-    has_reference = request.saved is not None or request.reference in names
     has_candidate = any(relations[name].same_tokens for name in names if name != request.reference)
-    comparable = has_reference and (has_candidate or request.save_to is not None)
+    comparable = setup.has_reference and (has_candidate or request.save_to is not None)
     built = (kind.build(setup) for kind in PART_TYPES if names and (comparable or not kind.needs_reference))
     return [part for part in built if part and part.count]
 
@@ -179,8 +185,10 @@ def _undecided(record: Record, budget: Budget) -> list[str]:
     return [entry.name for entry in record.models[1:] if more_kld_could_decide(entry, reference, budget)]
 
 
-def _save_reference(entry: Entry, request: Request, chats: Chats | None, results: Results, progress: Progress) -> None:
-    task, file = request.task, request.entries[0].file
+def _save_reference(record: Record, request: Request, chats: Chats | None, results: Results) -> Note:
+    task, file, entry = request.task, request.entries[0].file, record.models[0]
+    if entry.error:
+        return Note(f"{request.save_to} was not written, since the engine failed on the reference.")
     assert request.save_to and entry.file and entry.settings
     reference = SavedReference(
         name=file.name,
@@ -192,5 +200,10 @@ def _save_reference(entry: Entry, request: Request, chats: Chats | None, results
         chats=chats,
         results=results,
     )
-    write_reference(reference, request.save_to)
-    progress(Note(f"Wrote the reference to {request.save_to} ({units.size(request.save_to.stat().st_size)})."))
+    try:
+        write_reference(reference, request.save_to)
+    except ResourceError as error:
+        raise NotWritten(str(error), record) from error
+    except KeyboardInterrupt:
+        raise Interrupted(record) from None
+    return Note(f"Wrote the reference to {request.save_to} ({units.size(request.save_to.stat().st_size)}).")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from ggufprobe.base import intervals
@@ -14,7 +15,7 @@ from ggufprobe.header.identity import Relation
 from ggufprobe.jobs.compare.measuring import AnyPart, Measurer
 from ggufprobe.jobs.compare.run import Run
 from ggufprobe.jobs.compare.saved_reference import SavedReference
-from ggufprobe.parts.task import Material
+from ggufprobe.parts.task import Task
 from ggufprobe.records.quality import Quality
 from ggufprobe.records.record import Budget, Comparison, Entry, Record
 from ggufprobe.running.pool import Pool
@@ -31,7 +32,7 @@ class Assembly:
     saved: SavedReference | None
     relations: Mapping[str, Relation]  # each entry's to the reference
     unreadable: Mapping[str, str]  # the error of each entry whose tokenizer failed
-    material: Material
+    task: Task
     budget: Budget
     notes: Sequence[str]
     _summaries: dict[object, object] = field(default_factory=dict)  # scoring many replies takes a while
@@ -49,8 +50,8 @@ class Assembly:
             models=entries,
             comparisons=speeds + qualities,
             budget=self.budget,
-            material=key_of(self.material)[:16],
-            builtin_text=self.material.text_digest == key_of(builtin.default_text()),
+            material=_digest(self.task),
+            builtin_text=self.task.material.text_digest == key_of(builtin.default_text()),
             notes=[*self.notes, *record.notes, *self.run.notes],
         )
 
@@ -80,6 +81,12 @@ class Assembly:
         if results and key not in self._summaries:
             self._summaries[key] = part.summarise(name, results, reference, looks)
         return self._summaries.get(key)
+
+
+def _digest(task: Task) -> str:
+    """The same for runs whose figures may share a table. As JSON, which holds any number that an example can."""
+    match = task.match if isinstance(task.match, str) else getattr(task.match, "__qualname__", "a function")
+    return key_of(msgspec.json.encode(task.material, order="deterministic"), match)[:16]
 
 
 def _paired(entry: Entry, baseline: Entry) -> Iterator[Comparison]:

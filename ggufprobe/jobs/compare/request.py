@@ -47,12 +47,14 @@ def read_task(
     protocol: str | None = None,
     depths: Sequence[int] = (),
     min_speed: float | None = None,
+    max_lost: int | None = None,
     context: int,
     saved: SavedReference | None = None,
     saves_reference: bool = False,
 ) -> Task:
     chosen = set(options.choices(only, "--only", PARTS))
-    parts, named = chosen or set(PARTS), set(chosen)
+    named = chosen | {"depths"} if depths else set(chosen)
+    parts = set(named) if chosen else {*PARTS, "depths"}
     for flag, value, used_by in [
         ("--examples", examples, {"answers"}),
         ("--prompts", prompts, {"odds", "drift"}),
@@ -91,9 +93,10 @@ def read_task(
         tokens="all" if all_tokens else _token_count(tokens),
         match=match or (saved.match if saved else "auto"),
         parts=frozenset(parts),
-        named=frozenset(named | {"depths"} if depths else named),
+        named=frozenset(named),
         quick=quick,
         saves_reference=saves_reference,
+        limits_lost=max_lost is not None,
     )
     if saved:
         given = dict(

@@ -36,6 +36,7 @@ class Run:
         """Loads only the models that have work to do, and says how long that will take."""
         pool, measurer, full = self._pool, self._measurer, self._full
         measurer.recall(full.parts)
+        self._ahead = Workload(full.speed, [self._not_below_recalled(part) for part in full.parts])
         busy = [model for model in measurer.models if any(measurer.missing(model, part) for part in full.parts)]
         needed = pool.working if full.speed else busy
         pool.load(needed if pool.together else needed[:1])
@@ -59,6 +60,11 @@ class Run:
                 self._look_further(part, recorder, undecided)
         self._measure_parts(self._ahead.parts, recorder)
 
+    def _not_below_recalled(self, part: AnyPart) -> AnyPart:
+        """Leaving out what every file already has would save no time."""
+        missing = max((self._measurer.missing(model, part) for model in self._measurer.models), default=0)
+        return replace(part, least=max(part.least, part.count - missing))
+
     def _measure_parts(self, parts: Sequence[AnyPart], recorder: Recorder) -> None:
         names = [part.name for part in parts]
         for group in [[name] for name in names] if self._pool.together or not names else [names]:
@@ -70,6 +76,8 @@ class Run:
         """Doubles the undecided files' items, while there are items and time."""
         while part.count < part.most and (names := undecided()):
             models = [model for model in self._measurer.models if model.name in (self._reference, *names)]
+            if not any(map(self._pool.rates, self._pool.plan.models)):  # all came from the cache, so costs are unknown
+                self._pool.load(models[-1:])
             left_s = self._left_s() - self._cost_s(self._ahead.scaled(0))
             counts = range(min(part.most, 2 * part.count), int(min(part.most, LEAST_GROWTH * part.count)) - 1, -1)
             longer = (
