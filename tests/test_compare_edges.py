@@ -13,10 +13,11 @@ import ggufprobe
 from ggufprobe import InputError, compare, report
 from ggufprobe.cli.compare import command
 from ggufprobe.engine.worker import Worker
-from ggufprobe.jobs.compare import saved_reference
+from ggufprobe.jobs.compare import measuring, saved_reference
 from ggufprobe.parts import answers, setup
 from ggufprobe.records.quality import Answer, AtDepth
 from ggufprobe.records.settings import Settings
+from ggufprobe.running import plan
 
 SMALL = {"only": "kld", "tokens": 300, "threads": 1}
 ANSWERS = {"only": "answers", "max_tokens": 3, "threads": 1}
@@ -135,3 +136,25 @@ def test_another_model_does_not_fail_by_its_kl_at_depth():
     other = replace(other, quality=deep, settings=Settings(4096, cache_type_k="q8_0"))
     reference = replace(entry("F16", 16), settings=Settings(4096))
     assert judge([reference, other], BY_KL).models[1].verdict.outcome == "undecided"
+
+
+@pytest.mark.parametrize("obstacle", [None, "There is no room"], ids=["together", "in turns"])
+def test_looks_over_many_blocks_and_a_partly_filled_cache_score_the_same_windows(tiny, tmp_path, monkeypatch, obstacle):
+    monkeypatch.setattr(plan, "_obstacle", lambda *_: obstacle)
+    monkeypatch.setattr(measuring, "BLOCK_BATCHES", 2)
+    monkeypatch.setattr(measuring, "TURN_BLOCK_BATCHES", 4)
+    (tmp_path / "text.txt").write_text("".join(f"Line {number}. " for number in range(700)))
+    options = {"only": "kld", "text": tmp_path / "text.txt", "threads": 1}
+    whole = compare(tiny.F16, tiny.Q4_0, tokens="all", **options).models[1].quality.kld
+    for path in sorted((tmp_path / "cache" / "results").iterdir())[::2]:
+        path.unlink()
+    _, decided, undecided = compare(tiny.F16, tiny.copy, tiny.Q4_0, max_kld=whole.mean.value, **options).models
+    assert decided.quality.kld.window_means == [0] * 24
+    assert undecided.quality.kld.looks == 3
+    assert undecided.quality.kld.window_means == whole.window_means
+
+
+def test_a_run_from_the_cache_looks_no_further_than_its_time_allows(tiny):
+    mean = compare(tiny.F16, tiny.Q4_0, only="kld", threads=1, max_kld=9).models[1].quality.kld.mean.value
+    again = compare(tiny.F16, tiny.Q4_0, only="kld", threads=1, max_kld=mean, time=0.01).models[1].quality.kld
+    assert (again.looks, again.limited_by) == (1, "time")

@@ -26,7 +26,9 @@ def reused(record):
 
 
 def figures(record):
-    return [replace(entry.quality, reused=False, saved_reference=False) for entry in record.models]
+    """Without what says where they came from."""
+    qualities = [replace(entry.quality, reused=False, saved_reference=False) for entry in record.models]
+    return [replace(each, kld=each.kld and replace(each.kld, limited_by=None)) for each in qualities]
 
 
 def test_one_more_file_loads_only_that_file(tiny):
