@@ -339,3 +339,14 @@ def test_a_copy_that_cannot_be_checked_is_fetched_again(web):
     fetched(f"{web.url}/m.gguf")
     web.files["/m.gguf"] = BIG[:-1] + b"?"
     assert fetched(f"{web.url}/m.gguf").path.read_bytes() == web.files["/m.gguf"]
+
+
+def test_no_file_of_a_repository_is_left_out_because_its_server_is_busy(web, monkeypatch):
+    send_file = web.RequestHandlerClass.send_file
+
+    def busy_for_one(handler, file):
+        return handler.answer(502, {"Retry-After": "0"}) if file == BIG else send_file(handler, file)
+
+    monkeypatch.setattr(web.RequestHandlerClass, "send_file", busy_for_one)
+    with pytest.raises(ResourceError, match=r"m-Q4_K_M\.gguf now"):
+        find_models("hf:o/r", download=False, whole_repos=True)

@@ -59,6 +59,8 @@ def _judged(located: Located, read: Callable[[], ModelFile], require: Callable[[
     try:
         file = read()
         require(file)
+    except ResourceError:  # the server's trouble and not the file's, which may be the very one to choose
+        raise
     except ProbeError as error:
         is_companion = file.kind in COMPANIONS if file else isinstance(error, NotAModel)
         if not (located.in_group or is_companion):
