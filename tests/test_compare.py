@@ -48,7 +48,7 @@ def test_a_default_run_fills_every_section_and_a_copy_loses_nothing(tiny, cli, t
     assert str(saved) in done.stderr
     shown = cli("report", saved, "--details", env={"COLUMNS": "80"}).stdout
     assert shown.startswith("Run Q8_0: ")
-    assert max(map(len, shown.splitlines())) <= 80
+    assert all(len(line) <= 80 or line.startswith("llama-server") for line in shown.splitlines())  # one to copy
 
 
 @pytest.mark.parametrize(
