@@ -33,8 +33,8 @@ def _compare(models: tuple[Path, ...], threads: int) -> None:
         lent = probe("compare", *flags, "--rpc", address, "-dev", "RPC0")
     heading("File", "-ngl", "KL without a device", "With one", "Gap", "Sections")
     for plain, entry in zip(alone.json["models"], lent.json["models"], strict=True):
-        sections = [name for name, value in {"speed": entry["speed"], **entry["quality"]}.items() if value]
-        means = [kld["mean"]["value"] for each in (plain, entry) if (kld := each["quality"]["kld"])]
+        sections = [name for name, value in {"speed": entry["speed"], **(entry["quality"] or {})}.items() if value]
+        means = [kld["mean"]["value"] for each in (plain, entry) if each["quality"] and (kld := each["quality"]["kld"])]
         figures = [*(f"{mean:.5f}" for mean in means), f"{means[1] / means[0] - 1:+.1%}"] if means else [""] * 3
         row(entry["name"], entry["settings"]["gpu_layers"], *figures, ", ".join(sections))
     click.echo(f"\n{alone.seconds:.0f} s without the device, and {lent.seconds:.0f} s with it. {lent.json['notes']}\n")
@@ -42,7 +42,8 @@ def _compare(models: tuple[Path, ...], threads: int) -> None:
 
 def _bench(programs: Path, model: Path, threads: int, rounds: int) -> None:
     ours, theirs = [], []
-    with servers(2, model.stat().st_size * 0.8, threads) as addresses:
+    # Each is a little too small for the model. llama-bench needs the room, for the logits of a whole micro-batch.
+    with servers(2, model.stat().st_size * 0.95, threads) as addresses:
         flags = "--rpc", addresses, "-dev", "RPC0/RPC1", "-t", threads
         for _ in range(rounds):
             entry = probe("bench", model, *flags).json["models"][0]
