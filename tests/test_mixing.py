@@ -84,29 +84,30 @@ def test_a_files_kl_is_the_sum_of_its_parts(tiny, calibration, tmp_path):
 
 
 def test_a_reference_may_be_q8_0_and_no_less(tiny, calibration):
-    assert "The reference is Q8_0" in to_text(sensitivity(tiny.Q8_0, calibration=calibration, threads=1, time=1))
+    assert "The reference is Q8_0" in to_text(sensitivity(tiny.Q8_0, calibration=calibration, threads=1, time=0.01))
     with pytest.raises(InputError, match=r"already quantized \(Q4_0\)"):
         sensitivity(tiny.Q4_0)
 
 
 def test_a_mix_fills_its_size_is_resumed_and_reuses_its_measurements(uneven, calibration, tmp_path):
     (folder := tmp_path / "out").mkdir()
-    out, size, options = folder / "mine.gguf", 1_400_000, {"calibration": calibration, "threads": 1}
-    steps = []
+    out, steps = folder / "mine.gguf", []
+    options = {"calibration": calibration, "threads": 1, "context": 256, "tokens": 1000}
 
     def interrupt(event):
         if isinstance(event, Step) and "imat-mix" in event.text:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        mix(uneven, size=size, out=out, progress=interrupt, **options)
+        mix(uneven, bits=5.2, out=out, progress=interrupt, **options)
     assert not list(folder.iterdir()) and not list(tmp_path.rglob("*.partial"))
-    record = mix(uneven, size=size, out=out, progress=steps.append, **options)
+    record = mix(uneven, bits=5.2, out=out, progress=steps.append, **options)
     assert {each.text for each in steps if each.text.startswith("Making")} == {"Making uneven-imat-mix.gguf"}
 
     _, stock, mixed = record.models
     assert record.probing.reused and record.recommendation.name == mixed.name == record.mix.written
-    assert 0.99 * size <= out.stat().st_size == mixed.file.bytes <= size and stock.file.bytes <= size
+    assert stock.file.bits_per_weight <= 5.2 and 0.99 * 5.2 <= mixed.file.bits_per_weight <= 5.2
+    assert out.stat().st_size == mixed.file.bytes <= record.mix.limit_bytes
     assert mixed.quality.kld.mean.value < stock.quality.kld.mean.value and mixed.speed and stock.speed
     assert "mine.gguf" in mixed.server_command and not list((tmp_path / "cache" / "mixes").rglob("*.gguf"))
     types = types_in(out)
@@ -117,16 +118,23 @@ def test_a_mix_fills_its_size_is_resumed_and_reuses_its_measurements(uneven, cal
     assert printed == record.mix.layout
 
     with pytest.raises(InputError, match="never replaces a file"):
-        mix(uneven, size=size, out=out, **options)
-    second = mix(uneven, bits=5.5, out=folder / "second.gguf", **options)
-    assert second.probing.reused and 0.99 * 5.5 <= second.models[2].file.bits_per_weight <= 5.5
+        mix(uneven, bits=5.2, out=out, **options)
+
+    def margin(path, vram):
+        pool = fit(path, vram=vram, context=256, gpu_layers="all").models[0].memory.pools[-1]
+        return pool.available_bytes - pool.needed_bytes
+
+    vram = 20_000_000
+    vram += (100_000 - margin(out, vram)) * 8 // 7  # an eighth of so small a card is kept free
+    second = mix(uneven, vram=vram, out=folder / "card.gguf", **options)
+    assert second.probing.reused and 0 <= margin(folder / "card.gguf", vram) < 30_000
 
 
 def test_the_stock_recipe_is_written_when_the_mix_is_no_better(calibration, tmp_path):
     """With rows of 96 and the size of Q8_0, nothing is left to choose."""
     model, out = write_model(tmp_path / "odd-F16.gguf", width=96), tmp_path / "out.gguf"
     quantizer.quantize(model, like := tmp_path / "like.gguf", quantizer.Order("Q8_0"), None, 1)
-    record = mix(model, like=like, out=out, calibration=calibration, threads=1, tokens=500)
+    record = mix(model, like=like, out=out, calibration=calibration, threads=1, tokens=500, context=256, time=0.01)
     assert record.mix.stock_recipe == "Q8_0" and record.recommendation.name == record.models[1].name
     assert "not measurably better" in record.recommendation.reason and out.read_bytes() == like.read_bytes()
     with pytest.raises(InputError, match=r"smallest mix .* do not suit the types below 4\.5 bits"):
@@ -141,18 +149,6 @@ def test_a_lower_mean_alone_is_no_evidence():
     assert recommend(entry("mix", [0.2, 0.1, 0.25, 0.3]), stock, "Q4_K_M", "out").name == "stock"
     assert recommend(entry("mix", [0.09, 0.29, 0.188, 0.391]), stock, "Q4_K_M", "out").name == "mix"
     assert recommend(Entry("mix", error="It aborted"), stock, "Q4_K_M", "out").name == "stock"
-
-
-def test_a_mix_for_a_card_just_fits_it(tiny, calibration, tmp_path):
-    def margin(path, vram):
-        pool = fit(path, vram=vram, context=512, gpu_layers="all").models[0].memory.pools[-1]
-        return pool.available_bytes - pool.needed_bytes
-
-    vram = 20_000_000
-    for _ in range(4):  # the reserve depends on the card's size
-        vram += 60_000 - margin(tiny.Q4_0, vram)
-    mix(tiny.F16, vram=vram, context=512, out=tmp_path / "card.gguf", calibration=calibration, threads=1, tokens=500)
-    assert 0 <= margin(tmp_path / "card.gguf", vram) < 50_000
 
 
 def test_what_cannot_work_is_refused_before_any_measuring(tiny, tmp_path, monkeypatch):

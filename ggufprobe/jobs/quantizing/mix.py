@@ -100,8 +100,8 @@ def mix(
                 files = [file, *workshop.make(choices, found, progress)]
             with recorder.step("scoring"):
                 name, entries = named_entries(Found(files, []), [scoring], [], None, least=2)
-                budget = budget_for(task.basis, ANY_KLD, None, None, None, None)
-                comparing = Request(task, budget, entries, name, None, None, NO_TIME_LIMIT_S, force, probes.notes)
+                budget, notes = budget_for(task.basis, ANY_KLD, None, None, None, None), [*file.notes, *probes.notes]
+                comparing = Request(task, budget, entries, name, None, None, NO_TIME_LIMIT_S, force, notes)
                 compared = run_comparison(comparing, cache, progress, keep=False)
             outcome = Outcome(compared, choices, target)
             written = None if outcome.kept is None else workshop.deliver(files[outcome.kept])

@@ -70,7 +70,7 @@ def sensitivity(
                 models=[each.entry for each in (reference, whole) if each],
                 sensitivity=probes.rows(),
                 probing=Probing(text.name, probes.tokens, guide, probes.reused, other.name if other else None),
-                notes=probes.notes,
+                notes=[*file.notes, *(other.notes if other else []), *probes.notes],
             )
 
         with Recorder(assemble, workers, progress, start) as recorder:
