@@ -160,7 +160,7 @@ def test_text_formats_import_nothing_heavy(cli, tmp_path, format, unwanted):
         ("r.txt", ".json, .csv"),
         ("missing/r.json", "folder that exists"),
         ("taken.md", "not a file"),
-        ("r" * 250 + ".csv", "too long"),
+        ("r" * 250 + ".csv", "Cannot write" if sys.platform == "win32" else "too long"),
     ],
 )
 def test_a_bad_target_is_found_without_writing(tmp_path, name, message):
@@ -171,6 +171,7 @@ def test_a_bad_target_is_found_without_writing(tmp_path, name, message):
     assert [path.name for path in tmp_path.iterdir()] == ["taken.md"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a link needs a privilege there")
 def test_saving_through_a_link_keeps_the_link(tmp_path):
     (tmp_path / "latest.csv").symlink_to(tmp_path / "kept.csv")
     save(lineup(), tmp_path / "latest.csv")
