@@ -14,14 +14,21 @@ from ggufprobe import InputError, ResourceError, Step, fit, mix, read_record, sa
 from ggufprobe.base.progress import silent
 from ggufprobe.engine import quantizer
 from ggufprobe.engine.model import Model
+from ggufprobe.jobs.quantizing import probing
 from ggufprobe.jobs.quantizing.outcome import recommend
 from ggufprobe.jobs.quantizing.reference import one_model
 from ggufprobe.quantize.allocation import Option, allocate
+from ggufprobe.quantize.groups import groupings
 from ggufprobe.quantize.layouts import KINDS, overrides
 from ggufprobe.quantize.prober import Change, Prober, window_means
 from ggufprobe.records.quality import Kld, Quality
 from ggufprobe.records.record import Entry
 from ggufprobe.records.settings import Settings
+
+
+@pytest.fixture(autouse=True)
+def few_rounds(monkeypatch):
+    monkeypatch.setattr(probing, "MOST_WINDOWS", 4)
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +78,20 @@ def test_sensitivity_finds_the_idle_tensors_and_is_kept(uneven, calibration, tmp
 
     hurried = sensitivity(uneven, calibration=calibration, threads=1, time=0.01, fresh=True)
     assert len(hurried.sensitivity) == 9 and hurried.probing.tokens < record.probing.tokens
+
+
+def test_a_costly_band_is_halved_down_to_its_tensor(tmp_path, calibration, monkeypatch):
+    path = write_model(tmp_path / "deep.gguf", layers=8, width=64)
+    for tensor in gguf.GGUFReader(path, "r+").tensors:
+        if "ffn_down" in tensor.name:
+            tensor.data[:] *= 10 if tensor.name == "blk.5.ffn_down.weight" else 0.1
+    # As if the time allowed no more than two bands.
+    monkeypatch.setattr(probing, "groupings", lambda tensors, layers, _: groupings(tensors, layers, 2))
+    record = sensitivity(path, calibration=calibration, threads=1)
+    down = [row for row in record.sensitivity if row.role == "feed-forward down"]
+    assert down[0].layers == [5] and sorted(row.layers for row in down) == [[0, 1, 2, 3], [4], [5], [6, 7]]
+    assert {len(row.window_means) for row in record.sensitivity} == {4}
+    assert re.search(r"\n +5( +[0-9.,]+){7}\n", to_text(record))
 
 
 def test_a_files_kl_is_the_sum_of_its_parts(tiny, calibration, tmp_path):

@@ -1,8 +1,9 @@
 """The groups of tensors that are rounded together: one role, over one layer or a band of them."""
 
 import re
+import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ggufprobe.header.model_file import Tensor
@@ -13,11 +14,13 @@ from ggufprobe.quantize.prober import first_layer
 
 ROUNDED_WEIGHTS_PER_S = 20e6  # on one thread; it only helps to plan the time
 UNSKIPPED_SHARE = 0.1  # of a layer's work, when its matrix products are left out
+OUTLYING_FACTOR = 3  # times the usual KL of a weight in that role
+OUTLYING_SHARE = 0.02  # of the KL of all groups
 
 
 class Group(NamedTuple):
     role: str
-    tensors: list[Tensor]
+    tensors: tuple[Tensor, ...]
 
     @property
     def names(self) -> list[str]:
@@ -30,6 +33,23 @@ class Group(NamedTuple):
     @property
     def weights(self) -> int:
         return sum(tensor.weights for tensor in self.tensors)
+
+    def halves(self) -> list["Group"]:
+        early = self.layers[: len(self.layers) // 2]
+        first = tuple(tensor for tensor in self.tensors if layer_of(tensor.name) in early)
+        return [Group(self.role, first), Group(self.role, tuple(each for each in self.tensors if each not in first))]
+
+
+def outlier(klds: Mapping[Group, float]) -> Group | None:
+    """The costliest band of layers among those that cost far more than their role's other groups."""
+
+    def stands_out(group: Group) -> bool:
+        others = [kld / each.weights for each, kld in klds.items() if each.role == group.role and each != group]
+        return bool(others) and klds[group] / group.weights > OUTLYING_FACTOR * statistics.median(others)
+
+    least = OUTLYING_SHARE * sum(klds.values())
+    bands = [group for group, kld in klds.items() if kld > least and len(group.layers) > 1 and stands_out(group)]
+    return max(bands, key=klds.__getitem__, default=None)
 
 
 def probe_type(tensor: Tensor) -> TensorType:
@@ -45,7 +65,7 @@ def groupings(tensors: Iterable[Tensor], layers: int, most_bands: int) -> Iterat
         for tensor in tensors:
             layer = layer_of(tensor.name)
             groups[_role(tensor.name), None if layer is None else layer * bands // layers].append(tensor)
-        yield [Group(role, members) for (role, _), members in groups.items()]
+        yield [Group(role, tuple(members)) for (role, _), members in groups.items()]
 
 
 def _role(name: str) -> str:

@@ -1,6 +1,7 @@
-"""A record's sensitivity as a grid of layers and roles, for the terminal and the chart alike."""
+"""A record's sensitivity as a grid of layers and roles."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ggufprobe.records.mixing import Sensitivity
@@ -13,16 +14,13 @@ class Grid(NamedTuple):
 
 
 def grid_of(rows: Sequence[Sensitivity]) -> Grid:
-    """Roles that only some layers have, as in a hybrid model, share a band with those that overlap them."""
-    layered = sorted((row for row in rows if row.layers), key=lambda row: row.layers)
-    members: list[list[Sensitivity]] = []
-    for row in layered:
-        if not members or row.layers[0] > max(each.layers[-1] for each in members[-1]):
-            members.append([])
-        members[-1].append(row)
-    cells = {(row.role, _span(band)): row for band in members for row in band}
-    return Grid(sorted({row.role for row in layered}), list(map(_span, members)), cells)
-
-
-def _span(band: list[Sensitivity]) -> tuple[int, int]:
-    return band[0].layers[0], max(row.layers[-1] for row in band)
+    """A group fills several cells where another role's groups are finer."""
+    layered = [row for row in rows if row.layers]
+    edges = sorted({edge for row in layered for edge in (row.layers[0], row.layers[-1] + 1)})
+    cells = {
+        (row.role, (start, end - 1)): row
+        for start, end in pairwise(edges)
+        for row in layered
+        if any(start <= layer < end for layer in row.layers)
+    }
+    return Grid(sorted({row.role for row in layered}), sorted({band for _, band in cells}), cells)

@@ -17,7 +17,7 @@ from ggufprobe.engine.sampled_odds import OddsSample
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.jobs.quantizing.reference import Reference
 from ggufprobe.quantize.calibration import WINDOW_TOKENS, Calibration
-from ggufprobe.quantize.groups import Group, groupings, probe_type, probing_s
+from ggufprobe.quantize.groups import Group, groupings, outlier, probe_type, probing_s
 from ggufprobe.quantize.imatrix import Imatrix
 from ggufprobe.quantize.layouts import KINDS, Shapes, is_rounded
 from ggufprobe.quantize.prober import Change, Prober
@@ -69,8 +69,8 @@ class Probes:
         self._rounds = [windows[at : at + size] for at in range(0, len(windows), size)]
         self._noisy = is_rounded(reference.file)
         self._read: int | None = None  # the round whose windows the prober holds
-        self._groups: list[Group] = []
-        self._means: dict[int, list[float]] = {}  # by group
+        self._results: dict[Group, list[_Result]] = {}  # one for each round
+        self._spent_s = self._end_s = 0.0
         self.rounds_done = 0
         self.reused = True
         self.notes = [_noise_note(reference.file)] if self._noisy else []
@@ -81,29 +81,41 @@ class Probes:
 
     def measure(self, seconds: float, after_round: Callable[[], None] = lambda: None) -> None:
         survey = self._survey()
-        self._groups, round_s = self._finest_within(seconds - survey.seconds, survey)
-        spent_s = survey.seconds
-        if spent_s + round_s > seconds:
+        groups, round_s = self._finest_within(seconds - survey.seconds, survey)
+        self._spent_s = survey.seconds
+        if self._spent_s + round_s > seconds:
             self.notes.append("--time was too short even for one group of each role, and those were measured anyway.")
         for number in range(len(self._rounds)):
-            fitting = int((seconds - spent_s) / (SPARE_SHARE * round_s))
-            if number and fitting < 1 and not self._is_kept(self._groups, number):
+            fitting = int((seconds - self._spent_s) / (SPARE_SHARE * round_s))
+            if number and fitting < 1 and not self._is_kept(groups, number):
                 break
-            end_s = spent_s + round_s * max(1, min(fitting, len(self._rounds) - number))
-            start_s = spent_s
-            for index, group in enumerate(self._groups):
-                text = f"Rounding {group_name(group.role, group.layers)} (round {number + 1})"
-                self._progress(Step(text, min(1, spent_s / end_s), max(0, end_s - spent_s)))
+            self._end_s = self._spent_s + round_s * max(1, min(fitting, len(self._rounds) - number))
+            for group in groups:
                 result = self._probe(group, number)
-                self._means.setdefault(index, []).extend(result.window_means)
-                spent_s += result.seconds
-            round_s, self.rounds_done = spent_s - start_s, number + 1
+                self._results.setdefault(group, []).append(result)
+            if number == 0:
+                self._split_outliers(seconds)
+            groups = list(self._results)
+            round_s, self.rounds_done = sum(found[-1].seconds for found in self._results.values()), number + 1
             after_round()
+
+    def _split_outliers(self, seconds: float) -> None:
+        """One tensor can cost a hundred times what its neighbours do, and they should not be kept precise for it."""
+        while group := outlier(
+            {each: statistics.fmean(found[0].window_means) for each, found in self._results.items()}
+        ):
+            halves = group.halves()
+            if self._spent_s + 2 * self._results[group][0].seconds > seconds and not self._is_kept(halves, 0):
+                return
+            found = {half: [self._probe(half, 0)] for half in halves}
+            self._results = {each: old for each, old in self._results.items() if each != group} | found
 
     def rows(self) -> list[Sensitivity]:
         """Worst first. All are on the same windows, so a round that was cut short counts only if it is the first."""
-        count = sum(map(len, self._rounds[: max(1, self.rounds_done)]))
-        rows = [self._row(self._groups[index], means[:count]) for index, means in self._means.items()]
+        rows = [
+            self._row(group, [mean for result in found[: max(1, self.rounds_done)] for mean in result.window_means])
+            for group, found in self._results.items()
+        ]
         return sorted(rows, key=lambda row: -row.kld)
 
     def rounds(self) -> list[list[list[int]]]:
@@ -166,6 +178,8 @@ class Probes:
         return all(self._cache.get(self._key(group, number), _Result) for group in groups)
 
     def _probe(self, group: Group, number: int) -> _Result:
+        text = f"Rounding {group_name(group.role, group.layers)} (round {number + 1})"
+        self._progress(Step(text, min(1, self._spent_s / self._end_s), max(0, self._end_s - self._spent_s)))
         if not (result := self._cache.get(self._key(group, number), _Result)):
             start = time.monotonic()
             if self._read != number:
@@ -179,6 +193,7 @@ class Probes:
                 means = [mean - floor for mean, floor in zip(means, noise, strict=True)]
             result = _Result(means, time.monotonic() - start)
             self._cache.put(self._key(group, number), result)
+        self._spent_s += result.seconds
         return result
 
 

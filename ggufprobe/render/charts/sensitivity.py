@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from ggufprobe.records.record import Record
 from ggufprobe.render.charts import canvas
 from ggufprobe.render.charts.canvas import Chart
-from ggufprobe.render.sensitivity_map import grid_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,12 +16,9 @@ Cell = tuple[str, tuple[int, int], float]
 
 
 def charts(record: Record) -> Iterator[Chart]:
-    grid = grid_of(record.sensitivity)
-    everywhere = (0, grid.bands[-1][1] if grid.bands else 0)
-    placed = [(row, everywhere) for row in record.sensitivity if not row.layers]
-    placed += [
-        (grid.cells[role, band], band) for role in grid.roles for band in grid.bands if (role, band) in grid.cells
-    ]
+    rows = sorted(record.sensitivity, key=lambda row: (bool(row.layers), row.role))
+    everywhere = (0, max((layer for row in rows for layer in row.layers), default=0))
+    placed = [(row, (row.layers[0], row.layers[-1]) if row.layers else everywhere) for row in rows]
     costs = [(row.role, band, row.kld) for row, band in placed]
     prices = [(row.role, band, 1e9 * row.kld_per_byte) for row, band in placed if row.kld_per_byte is not None]
     caption = "The embedding and the output belong to no layer, and span them all."
