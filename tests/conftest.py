@@ -55,3 +55,15 @@ def calibration(tmp_path_factory):
     path = tmp_path_factory.mktemp("calibration") / "sums.txt"
     path.write_text("".join(f"{number}*{number + 7}={number * (number + 7)};" for number in range(110)))
     return path
+
+
+@pytest.fixture(scope="session")
+def dense(tmp_path_factory):
+    """9.8 MB, with enough layers to split between devices."""
+    return write_model(tmp_path_factory.mktemp("dense") / "dense.gguf", layers=12)
+
+
+@pytest.fixture(scope="session")
+def mixture(tmp_path_factory):
+    """14.5 MB, most of it experts."""
+    return write_model(tmp_path_factory.mktemp("mixture") / "mixture.gguf", layers=4, experts=8)

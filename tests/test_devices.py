@@ -15,19 +15,9 @@ import ggufprobe
 from ggufprobe import InputError, ResourceError, Step, bench
 from ggufprobe.running import plan
 
-LAYERS = 12
+LAYERS = 12  # of `dense`
 SMALL = {"ubatch": 32, "threads": 1}
 QUICK = {"prompt": 32, "generate": 8, "repetitions": 1, **SMALL}
-
-
-@pytest.fixture(scope="module")
-def dense(tmp_path_factory):
-    return write_model(tmp_path_factory.mktemp("dense") / "dense.gguf", layers=LAYERS)  # 9.8 MB
-
-
-@pytest.fixture(scope="module")
-def mixture(tmp_path_factory):
-    return write_model(tmp_path_factory.mktemp("mixture") / "mixture.gguf", layers=4, experts=8)  # 14.5 MB
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@ from contextlib import contextmanager
 
 import pytest
 from servers import serving
-from tiny_models import write_model
 
 from ggufprobe import InputError
 from ggufprobe.base.errors import EngineError
@@ -19,18 +18,8 @@ from ggufprobe.memory.placement import even_counts, place, step_down
 from ggufprobe.memory.sizer import Sizer
 from ggufprobe.records.settings import Settings
 
-LAYERS = 12
+LAYERS = 12  # of `dense`
 SMALL = {"context": 256, "ubatch": 32, "threads": 1}
-
-
-@pytest.fixture(scope="module")
-def dense(tmp_path_factory):
-    return write_model(tmp_path_factory.mktemp("dense") / "dense.gguf", layers=LAYERS)  # 9.8 MB
-
-
-@pytest.fixture(scope="module")
-def mixture(tmp_path_factory):
-    return write_model(tmp_path_factory.mktemp("mixture") / "mixture.gguf", layers=4, experts=8)  # 14.5 MB
 
 
 @pytest.fixture(scope="module")

@@ -144,7 +144,8 @@ class Sizer:
         allocation = self.allocate(settings)
         # Reserved is not resident: only the part of the compute buffer that the run's own shapes reach is touched.
         step = min(settings.ubatch, prompt * settings.parallel)
-        reached = min(settings.context or 0, max(prompt, deepest or 0) * settings.parallel)
+        assert settings.context
+        reached = min(settings.context, max(prompt, deepest or prompt) * settings.parallel)
         touched = self.allocate(replace(settings, context=max(reached, step), ubatch=step)).pools[RAM].compute
         in_ram = allocation.pools[RAM]
         running = self._overhead(allocation, settings, step) + in_ram.cache + touched - self._lazy_bytes()
@@ -157,7 +158,8 @@ class Sizer:
 
     def _offloaded(self, on_cpu: Allocation, settings: Settings) -> Allocation:
         """llama.cpp's placement worked out by arithmetic, for a GPU that is not there to ask."""
-        first = self.layers + 1 - (settings.gpu_layers or 0)
+        assert settings.gpu_layers
+        first = self.layers + 1 - settings.gpu_layers
         placed = {each.name: each for each in on_cpu.tensors if not (each.name == EMBEDDING and each.repacked)}
         if EMBEDDING in placed:
             placed.setdefault("output.weight", placed[EMBEDDING])  # a tied embedding is copied to the GPU

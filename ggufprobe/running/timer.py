@@ -242,7 +242,6 @@ def _empty_row(model: PlacedModel, test: Test) -> Speed:
 
 
 def _too_long(model: PlacedModel, test: Test) -> str | None:
+    assert model.settings.context
     needed = test.deepest * model.settings.parallel
-    return (
-        f"{_empty_row(model, test).test} needs -c {needed} or more" if needed > (model.settings.context or 0) else None
-    )
+    return f"{_empty_row(model, test).test} needs -c {needed} or more" if needed > model.settings.context else None
