@@ -16,9 +16,12 @@ from ggufprobe.records.mixing import Sensitivity
 
 WITHIN = 0.01  # of the size that was asked for
 MOST_BITS_BELOW = 1.5
+DOMINANT_SHARE = 0.02  # of the KL of all groups
+MOST_DOMINANT = 6
 LEAST_SENSITIVITY = 0.005  # of the mean for a weight: a figure near 0 is the measurement's limit, not the tensor's
 
 Errors = Mapping[str, Mapping[str, float]]  # by type, then by tensor
+Checked = Mapping[tuple[str, TensorType], float]  # KL that was measured in that very type
 
 
 def candidate_types(shapes: Shapes, limit: int, guided: Container[str]) -> dict[str, list[TensorType]]:
@@ -35,9 +38,16 @@ def candidate_types(shapes: Shapes, limit: int, guided: Container[str]) -> dict[
     return at_least(even - MOST_BITS_BELOW)
 
 
+def dominant_tensors(rows: Sequence[Sensitivity]) -> list[str]:
+    """Those that matter too much to be foretold. One of SmolLM2-1.7B's costs 200 times as much in Q6_K as in Q4_K."""
+    least = DOMINANT_SHARE * sum(row.kld for row in rows)
+    worst = sorted(rows, key=lambda row: -row.kld)[:MOST_DOMINANT]
+    return [row.tensors[0] for row in worst if len(row.tensors) == 1 and row.kld > least]
+
+
 class Forecast:
-    def __init__(self, shapes: Shapes, rows: Sequence[Sensitivity], errors: Errors) -> None:
-        self._shapes, self._errors = shapes, errors
+    def __init__(self, shapes: Shapes, rows: Sequence[Sensitivity], errors: Errors, checked: Checked) -> None:
+        self._shapes, self._errors, self._checked = shapes, errors, checked
         mean = sum(row.kld for row in rows) / sum(row.weights for row in rows)
         self._per_weight = {
             name: max(row.kld / row.weights, LEAST_SENSITIVITY * mean) for row in rows for name in row.tensors
@@ -57,6 +67,8 @@ class Forecast:
         return {name: kinds[index] for (name, kinds), index in zip(candidates.items(), chosen, strict=True)}
 
     def _kld(self, tensor: Tensor, kind: TensorType) -> float:
+        if (tensor.name, kind) in self._checked:
+            return self._checked[tensor.name, kind]
         probed = self._errors[probe_type(tensor).name][tensor.name]
         if kind == TYPES[tensor.type_id] or not probed:
             return 0

@@ -91,11 +91,12 @@ def mix(
             with recorder.step("probes"):
                 probes = Probes(reference, calibrated, rounding_changes(shapes, found), cache, progress)
                 probes.measure(time if request.given else (1 - COLLECTING_SHARE) * time)
-                reference.unload()
             probing = Probing(calibrated.name, probes.tokens, guide, probes.reused)
             record = replace(record, sensitivity=probes.rows(), probing=probing)
             with recorder.step("choosing"):
-                choices = Chooser(shapes, reference, found, cache, progress).choose(record.sensitivity, limit, room)
+                chooser = Chooser(shapes, reference, found, cache, progress)
+                choices = chooser.choose(record.sensitivity, limit, room, probes.kld_in)
+                reference.unload()
             with recorder.step("making"):
                 files = [file, *workshop.make(choices, found, progress)]
             with recorder.step("scoring"):

@@ -14,7 +14,9 @@ from ggufprobe.base.errors import InputError
 from ggufprobe.base.progress import Progress, Step
 from ggufprobe.base.result_cache import ResultCache, key_of
 from ggufprobe.engine.sampled_odds import OddsSample
-from ggufprobe.header.model_file import ModelFile
+from ggufprobe.header.model_file import ModelFile, Tensor
+from ggufprobe.header.roles import role_of
+from ggufprobe.header.tensor_types import TensorType
 from ggufprobe.jobs.quantizing.reference import Reference
 from ggufprobe.quantize.calibration import WINDOW_TOKENS, Calibration
 from ggufprobe.quantize.groups import Group, groupings, outlier, probe_type, probing_s
@@ -98,6 +100,19 @@ class Probes:
             groups = list(self._results)
             round_s, self.rounds_done = sum(found[-1].seconds for found in self._results.values()), number + 1
             after_round()
+        self._leave_servers()
+
+    def kld_in(self, tensor: Tensor, kind: TensorType) -> float:
+        """One tensor's KL in another type, on the first round's windows."""
+        result = self._probe(Group(role_of(tensor.name), (tensor,)), 0, kind)
+        self._leave_servers()
+        return max(0.0, statistics.fmean(result.window_means))
+
+    def _leave_servers(self) -> None:
+        """An RPC server takes one client at a time, and a dry run may come next."""
+        if self._reference.settings.rpc:
+            self._reference.unload()
+            self._read = None
 
     def _split_outliers(self, seconds: float) -> None:
         """One tensor can cost a hundred times what its neighbours do, and they should not be kept precise for it."""
@@ -171,20 +186,22 @@ class Probes:
                 break
         return groups, round_s
 
-    def _key(self, group: Group, number: int) -> str:
-        return key_of("probe", self._reference.key, self._changes.key, group.names, self._rounds[number])
+    def _key(self, group: Group, number: int, kind: TensorType | None = None) -> str:
+        return key_of("probe", self._reference.key, self._changes.key, group.names, self._rounds[number], kind)
 
     def _is_kept(self, groups: list[Group], number: int) -> bool:
         return all(self._cache.get(self._key(group, number), _Result) for group in groups)
 
-    def _probe(self, group: Group, number: int) -> _Result:
+    def _probe(self, group: Group, number: int, kind: TensorType | None = None) -> _Result:
+        """`kind` takes the place of the changes' own types."""
         text = f"Rounding {group_name(group.role, group.layers)} (round {number + 1})"
         self._progress(Step(text, min(1, self._spent_s / self._end_s), max(0, self._end_s - self._spent_s)))
-        if not (result := self._cache.get(self._key(group, number), _Result)):
+        if not (result := self._cache.get(self._key(group, number, kind), _Result)):
             start = time.monotonic()
             if self._read != number:
                 self.samples(number)
-            changes = [self._changes.by_name[name] for name in group.names]
+            usual = (self._changes.by_name[name] for name in group.names)
+            changes = [each._replace(kind=kind or each.kind) for each in usual]
             means = self._reference.call(Prober.probe, self._changes.file, changes)
             if self._noisy:
                 # Quantized products round their inputs, so any change at all sends the later layers another way.
@@ -192,7 +209,7 @@ class Probes:
                 noise = self._reference.call(Prober.probe, self._reference.file, [same_values])
                 means = [mean - floor for mean, floor in zip(means, noise, strict=True)]
             result = _Result(means, time.monotonic() - start)
-            self._cache.put(self._key(group, number), result)
+            self._cache.put(self._key(group, number, kind), result)
         self._spent_s += result.seconds
         return result
 
