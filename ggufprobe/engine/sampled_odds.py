@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,12 @@ from ggufprobe.engine.model import Logits, Model
 CUTOFF = 1 / 16_384  # keeps about 640 tokens a position, and mean KL within 0.1%
 MOST_KEPT = 2048  # at one position. Nearly flat odds raise their cutoff instead.
 CHUNK_BYTES = 2**20  # a few rows, which stay in the processor's cache through all the passes over them
-LOWEST_LOG = -80.0  # a masked token's -inf would make the sum infinite
+LEAST_ODDS = 1e-35  # a masked token's 0 would make the sum infinite
 LEAST_MASS = 1e-7  # float32 cannot tell less from nothing
 
 Floats = NDArray[np.float32]
 Tokens = NDArray[np.int32]
 Reader = Callable[[Model, Sequence[Passage]], Iterator[Logits]]  # gives the logits of the scored positions
-Rows = TypeVar("Rows", "OddsSample", "Scores")
 
 
 class OddsSample(NamedTuple):
@@ -52,9 +51,6 @@ class Scores(NamedTuple):
     top: Tokens
     surprise: Floats
 
-    def between(self, start: int, end: int) -> "Scores":
-        return Scores(self.kld[start:end], self.top[start:end], self.surprise[start:end])
-
 
 def sample_odds(model: Model, passages: Sequence[Passage], read: Reader = read_passages) -> list[OddsSample]:
     """Runs the reference. Each passage's sample is all that is needed to score other files on it."""
@@ -66,37 +62,43 @@ def score_against(
 ) -> list[Scores]:
     """Runs a candidate. Given the same passages together, a copy of the reference scores exactly 0."""
     sample = _joined(samples)
-    found = _joined(list(_reduced(model, passages, read, partial(_gather_rows, sample, _starts(sample.counts)))))
-    return _by_passage([Scores(divergences(sample, found.log_odds), found.top, found.surprise)], passages)
+    found = _by_passage(
+        _reduced(model, passages, read, partial(_gather_rows, sample, _starts(sample.counts))), passages
+    )
+    with ThreadPoolExecutor(model.settings.threads) as threads:
+        klds = threads.map(divergences, samples, [each.log_odds for each in found])
+        return [Scores(kld, each.top, each.surprise) for kld, each in zip(klds, found, strict=True)]
 
 
 def sample_rows(logits: Logits, targets: Tokens, first_row: int) -> OddsSample:
     """Overwrites `logits`."""
-    top, odds, totals, surprise = _normalise(logits, targets)
-    size = logits.shape[1]
+    top, scales, surprise = _to_odds(logits, targets)
+    odds, size = np.multiply(logits, scales[:, None], out=logits), logits.shape[1]
     offset = (7919 * int(targets[0]) + first_row) % size
-    priorities = np.multiply(odds, _inverse_draws(size)[offset : offset + size], out=odds)
-    thresholds = totals * np.float32(CUTOFF)
-    rows, tokens = np.divmod(np.flatnonzero(priorities > thresholds[:, None]), size)
-    if (crowded := np.bincount(rows, minlength=len(logits)) > MOST_KEPT).any():
-        # The first priority to be left out is a cutoff that keeps the sample unbiased.
-        thresholds[crowded] = np.partition(priorities[crowded], -MOST_KEPT - 1, axis=1)[:, -MOST_KEPT - 1]
-        kept = priorities[rows, tokens] > thresholds[rows]
-        rows, tokens = rows[kept], tokens[kept]
-    counts = np.bincount(rows, minlength=len(logits)).astype(np.int32)
-    log_odds = _log_odds(logits, totals, rows, tokens)
-    return OddsSample(counts, thresholds / totals, top, surprise, tokens.astype(np.int32), log_odds)
+    draws = _draws(size)[offset : offset + size]
+    kept = [np.flatnonzero(row) for row in odds > draws]
+    cutoffs = np.full(len(odds), CUTOFF, np.float32)
+    for row, drawn in enumerate(kept):
+        if len(drawn) > MOST_KEPT:
+            # The highest priority that is left out gives a cutoff that keeps the sample unbiased.
+            priorities = odds[row, drawn] / draws[drawn]
+            left_out = np.partition(priorities, -MOST_KEPT - 1)[-MOST_KEPT - 1]
+            kept[row], cutoffs[row] = drawn[priorities > left_out], CUTOFF * left_out
+    counts, tokens = np.array([len(each) for each in kept], np.int32), np.concatenate(kept).astype(np.int32)
+    log_odds = _log(odds[np.repeat(np.arange(len(odds)), counts), tokens])
+    return OddsSample(counts, cutoffs, top, surprise, tokens, log_odds)
 
 
 def divergences(sample: OddsSample, log_odds: Floats) -> Floats:
     """KL(reference ‖ candidate) at each position, from the candidate's `log_odds` of the sampled tokens."""
-    rows = np.repeat(np.arange(len(sample.counts)), sample.counts)
+    firsts = _starts(sample.counts)[:-1]
     gap = sample.log_odds.astype(np.float64) - log_odds
     p, q = np.exp(sample.log_odds, dtype=np.float64), np.exp(log_odds, dtype=np.float64)
-    common = p >= sample.cutoffs[rows]
+    common = p >= np.repeat(sample.cutoffs, sample.counts)
 
     def total(values: NDArray[np.float64] | NDArray[np.bool_], among: NDArray[np.bool_]) -> NDArray[np.float64]:
-        return np.bincount(rows, values * among, len(sample.counts)).astype(np.float64)
+        sums: NDArray[np.float64] = np.add.reduceat(values * among, firsts, dtype=np.float64)
+        return sums
 
     # Adding q - p, whose sum over all tokens is 0, makes every term positive, and rounding errors cancel.
     head = total(p * gap - p + q, common)
@@ -114,38 +116,38 @@ def _gather_rows(
     sample: OddsSample, starts: NDArray[np.int64], logits: Logits, targets: Tokens, row: int
 ) -> OddsSample:
     """The candidate's odds of the tokens that the reference kept."""
-    top, _, totals, surprise = _normalise(logits, targets)
+    top, scales, surprise = _to_odds(logits, targets)
     here = slice(row, row + len(logits))
     counts, tokens = sample.counts[here], sample.tokens[starts[here.start] : starts[here.stop]]
-    log_odds = _log_odds(logits, totals, np.repeat(np.arange(len(logits)), counts), tokens)
-    return OddsSample(counts, sample.cutoffs[here], top, surprise, tokens, log_odds)
+    rows = np.repeat(np.arange(len(logits)), counts)
+    return OddsSample(counts, sample.cutoffs[here], top, surprise, tokens, _log(logits[rows, tokens] * scales[rows]))
 
 
-def _normalise(logits: Logits, targets: Tokens) -> tuple[Tokens, Floats, Floats, Floats]:
-    """Shifts each row to a maximum of 0. Returns the top tokens, the odds unscaled, their sums, and the surprise."""
+def _to_odds(logits: Logits, targets: Tokens) -> tuple[Tokens, Floats, Floats]:
+    """Turns each row into its odds, in place and unscaled. Returns the top tokens, the scales, and the surprise."""
     rows, top = np.arange(len(logits)), best_tokens(logits)
     logits -= logits[rows, top, None]
-    odds = np.exp(logits)
-    totals = odds.sum(axis=1)
-    return top.astype(np.int32), odds, totals, -_log_odds(logits, totals, rows, targets)
+    scales = np.reciprocal(np.exp(logits, out=logits).sum(axis=1))
+    return top.astype(np.int32), scales, -_log(logits[rows, targets] * scales)
 
 
-def _log_odds(shifted: Logits, totals: Floats, rows: NDArray[np.intp], tokens: NDArray[np.integer]) -> Floats:
-    log_odds: Floats = np.maximum(shifted[rows, tokens] - np.log(totals)[rows], np.float32(LOWEST_LOG))
-    return log_odds
+def _log(odds: Floats) -> Floats:
+    logs: Floats = np.log(np.maximum(odds, np.float32(LEAST_ODDS)))
+    return logs
 
 
 @cache
-def _inverse_draws(size: int) -> Floats:
-    """Seeded, and twice a row long, so that each chunk can take its own stretch without drawing anew."""
-    return (1 / (1 - np.random.default_rng(0).random(2 * size))).astype(np.float32)
+def _draws(size: int) -> Floats:
+    """Even between 0 and the cutoff. Seeded, and twice a row long, so that each chunk can take its own stretch."""
+    return (CUTOFF * (1 - np.random.default_rng(0).random(2 * size))).astype(np.float32)
 
 
 def _reduced(
     model: Model, passages: Sequence[Passage], read: Reader, reduce: Callable[[Logits, Tokens, int], OddsSample]
 ) -> Iterator[OddsSample]:
     targets = np.array([token for each in passages for token in each.tokens[each.first_scored + 1 :]], np.int32)
-    chunk, done = max(2, CHUNK_BYTES // (4 * model.vocabulary_size)), 0
+    # Many threads on small chunks would spend their time waiting for the interpreter's lock.
+    chunk, done = max(2, CHUNK_BYTES // (4 * model.vocabulary_size)) * max(1, (model.settings.threads or 1) // 2), 0
     with ThreadPoolExecutor(model.settings.threads) as threads:
         for logits in read(model, passages):
             model.rest()  # the engine's idle threads would spin on the cores that numpy is about to use
@@ -159,10 +161,10 @@ def _starts(counts: Sequence[int] | Tokens) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
 
 
-def _joined(parts: Sequence[Rows]) -> Rows:
-    return type(parts[0])(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+def _joined(parts: Sequence[OddsSample]) -> OddsSample:
+    return OddsSample(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def _by_passage(parts: Iterable[Rows], passages: Sequence[Passage]) -> list[Rows]:
+def _by_passage(parts: Iterable[OddsSample], passages: Sequence[Passage]) -> list[OddsSample]:
     whole = _joined(list(parts))
     return [whole.between(start, end) for start, end in pairwise(_starts([each.scored for each in passages]))]

@@ -137,7 +137,7 @@ def _unpacked(item: ToScore, vocabulary_size: int) -> OddsSample:
         if (
             all(len(column) == item.passage.scored > 0 for column in by_position)
             and all(len(column) == sample.counts.sum() for column in kept)
-            and sample.counts.min() >= 0
+            and sample.counts.min() > 0
             and 0 <= sample.tokens.min() <= sample.tokens.max() < vocabulary_size
             and np.isfinite(sample.log_odds).all()
         ):

@@ -16,7 +16,7 @@ from ggufprobe.running.reuse import engine_key
 AnyPart = Part[Any, Any]
 
 # How many batches of a bulky part are held at once. Files that take turns are loaded again for each such block.
-BLOCK_BATCHES = 8
+BLOCK_BATCHES = 16
 TURN_BLOCK_BATCHES = 64
 
 
@@ -86,7 +86,8 @@ class Measurer:
         """Whether the model had to run."""
         ran = False
         for span, items in self._batches(model, part, end):
-            if self._from_cache(model, part, span, self._key(model, part, items)):
+            settings, key = self._pool.settings(model), self._key(model, part, items)
+            if self._from_cache(model, part, span, key):
                 continue
             cost_s = quality_s(self._pool, model, part.work(len(items)))
             with self._pool.pace.work(f"{part.title}: {model.name}", cost_s):
@@ -95,7 +96,8 @@ class Measurer:
                 return False
             ran = True
             self._results[model.name][part.name][span.start :] = results
-            self._cache.put(self._key(model, part, items), results)  # a load may have changed its settings
+            stepped_down = self._pool.settings(model) != settings
+            self._cache.put(self._key(model, part, items) if stepped_down else key, results)
         return ran
 
     def _batches(self, model: PlacedModel, part: AnyPart, end: int) -> Iterator[tuple[range, list[Any]]]:
