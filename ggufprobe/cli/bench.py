@@ -19,6 +19,7 @@ from ggufprobe.cli.output import output_options, run
 @flags.parallel
 @click.option("--trace", is_flag=True, help="Show where a decoded token's time goes.")
 @click.option("--bandwidth", metavar="SIZE", help="The GPU's bytes a second (RAM's without one), such as 900GB.")
+@flags.details
 @flags.force
 @flags.engine_flags("just enough")
 @output_options
