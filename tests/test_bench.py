@@ -47,7 +47,8 @@ def test_llama_benchs_flags(tiny, cli):
         ]
         assert entry["settings"]["context"] == 512
         memory = entry["memory"]
-        assert memory["peak_rss_bytes"] == pytest.approx(memory["predicted_peak_rss_bytes"], abs=30 * 2**20)
+        allowed_mib = 30 if entry["backend"] == "CPU" else 90  # a GPU's libraries load their kernels as they are used
+        assert memory["peak_rss_bytes"] == pytest.approx(memory["predicted_peak_rss_bytes"], abs=allowed_mib * 2**20)
         for row in entry["speed"]:
             uncounted = len(row["samples"]) * (row["phase"] == "decode")  # each slice's first token
             assert sum(sample["tokens"] for sample in row["samples"]) + uncounted == 2 * row["tokens"]

@@ -85,7 +85,7 @@ def test_odds_and_texts_in_parallel_equal_those_one_by_one(tiny):
 
 
 def test_files_that_take_turns_give_the_same_quality_from_one_load_each(tiny, monkeypatch):
-    files, options = (tiny.F16, tiny.Q8_0, tiny.Q4_0), {"tokens": 1500, "threads": 1, "fresh": True}
+    files, options = (tiny.F16, tiny.Q8_0, tiny.Q4_0), {"tokens": 1500, "threads": 1, "fresh": True, "devices": "none"}
     monkeypatch.setattr(measuring, "BLOCK_BATCHES", 1)
     together = compare(*files, only=QUALITY, **options)
     available = together.models[0].memory.needed_bytes * 3 // 2
@@ -103,9 +103,9 @@ def test_files_that_take_turns_give_the_same_quality_from_one_load_each(tiny, mo
 
 
 def test_files_that_take_turns_take_enough_for_an_interval(tiny, monkeypatch):
-    available = ggufprobe.fit(tiny.F16).models[0].memory.needed_bytes * 3 // 2
+    available = ggufprobe.fit(tiny.F16, devices="none").models[0].memory.needed_bytes * 3 // 2
     monkeypatch.setattr("ggufprobe.host.facts.available_bytes", lambda: available)
-    record = compare(tiny.F16, tiny.Q8_0, only="speed", context=64, threads=1)
+    record = compare(tiny.F16, tiny.Q8_0, only="speed", context=64, threads=1, devices="none")
     assert [row.repetitions for row in record.models[1].speed] == [4, 4]
 
 
@@ -119,7 +119,7 @@ def test_logits_stay_under_a_gibibyte_with_a_huge_vocabulary(tmp_path):
     def sample(event):
         held.setdefault(event.text[:2], []).append(sum(each.memory_info().rss for each in psutil.Process().children()))
 
-    record = compare(*files, only="kld", tokens=1000, progress=sample)
+    record = compare(*files, only="kld", tokens=1000, devices="none", progress=sample)
     assert record.models[1].quality.kld.tokens == 8 * 127  # 1.1 GB of logits from each file
     assert max(held["KL"]) - min(held["KL"]) < 2**29
 

@@ -59,7 +59,9 @@ def test_a_model_runs_across_two_devices(dense, device, split_mode):
 def overstated(monkeypatch):
     """As when another program takes a device's memory after the planning."""
     real = plan.capacity_of
-    monkeypatch.setattr(plan, "capacity_of", lambda machine: real(machine)._replace(devices={"RPC0": 10**9}))
+    monkeypatch.setattr(
+        plan, "capacity_of", lambda machine: real(machine)._replace(devices={"RPC0": 10**9}, process_bytes={})
+    )
 
 
 def test_a_load_that_runs_out_of_memory_steps_down_and_says_so(dense, device, overstated):

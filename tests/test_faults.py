@@ -77,6 +77,10 @@ def test_non_finite_logits_fail_that_file_with_status_3(tiny, tmp_path, cli):
     assert other["quality"]["kld"]
 
 
+def first_on_path(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def wait_until(condition):
     deadline = time.monotonic() + GIVE_UP_S
     while not condition():
@@ -172,7 +176,7 @@ def test_two_runs_share_the_cache(tiny, tmp_path):
 )
 def test_a_broken_engine_says_how_to_mend_it_and_the_rest_works(tiny, tmp_path, cli, engine, cause):
     (tmp_path / "llama_cpp.py").write_text(engine)
-    broken = {"PYTHONPATH": str(tmp_path)}
+    broken = {"PYTHONPATH": first_on_path(tmp_path)}
     for command in ["bench"], ["fit"], ["compare", tiny.Q8_0]:
         message = cli(*command, tiny.F16, env=broken, status=2).stderr
         assert cause in message and "pip install" in message
@@ -182,7 +186,7 @@ def test_a_broken_engine_says_how_to_mend_it_and_the_rest_works(tiny, tmp_path, 
 
 def test_a_python_error_in_a_worker_shows_its_traceback_and_blames_no_file(tiny, tmp_path):
     (tmp_path / "llama_cpp.py").write_text(f"__version__ = {VERSION!r}\ndef llama_log_set(*_): return 1 / 0")
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    environment = {**os.environ, "PYTHONPATH": first_on_path(tmp_path)}
     done = subprocess.run([*COMMAND, "bench", tiny.F16], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (70, "")
     assert all(words in done.stderr for words in ["bug in ggufprobe", "in llama_log_set", "ZeroDivisionError"])

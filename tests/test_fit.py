@@ -218,7 +218,8 @@ def test_a_format_is_recommended_from_the_most_precise_source(tiny):
 def test_files_that_could_not_be_sized_are_not_said_not_to_fit(tiny, tmp_path):
     odd = [write_model(tmp_path / f"{name}.gguf", architecture="future") for name in "ab"]
     assert ggufprobe.to_text(fit(*odd)).startswith("Whether these fit cannot be told.")
-    assert "0 of 1 fit in 10.0 MB of RAM. 2 more could not" in ggufprobe.to_text(fit(*odd, tiny.F16, ram="10MB"))
+    shown = ggufprobe.to_text(fit(*odd, tiny.F16, ram="10MB"))
+    assert shown.startswith("0 of 1 fit in 10.0 MB of RAM") and ". 2 more could not" in shown
 
 
 def option(name, bits, placement="RAM only", speed=None, weights=8 * 10**9):

@@ -76,7 +76,7 @@ def test_sensitivity_finds_the_idle_tensors_and_is_kept(uneven, calibration, tmp
     save(record, tmp_path / "run.json")
     assert "KL for each GB saved, by layer and role" in to_text(read_record(tmp_path / "run.json"), "html")
 
-    hurried = sensitivity(uneven, calibration=calibration, threads=1, time=0.01, fresh=True)
+    hurried = sensitivity(uneven, calibration=calibration, threads=1, time=0.01, fresh=True, devices="none")
     assert len(hurried.sensitivity) == 9 and hurried.probing.tokens < record.probing.tokens
 
 

@@ -16,7 +16,7 @@ from ggufprobe.engine.worker import Worker, WorkerBug
 
 @pytest.fixture
 def worker(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     with Worker(engine=False) as worker:
         worker.host(list)
         yield worker
