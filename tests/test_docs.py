@@ -40,11 +40,12 @@ EXAMPLES = sorted(
 @pytest.fixture
 def desk(tiny, tmp_path, monkeypatch):
     folder = tmp_path / "desk"
-    for name in "models", "reruns":
+    for name in "models", "reruns", "smol":
         (folder / name).mkdir(parents=True)
     monkeypatch.chdir(folder)
     for name, source in {"-F16": tiny.F16, "-Q8_0": tiny.Q8_0, "-Q4_K_M": tiny.Q4_0, "": tiny.Q8_0}.items():
         shutil.copy(shutil.copy(source, f"model{name}.gguf"), "models")
+    shutil.copy(tiny.Q4_0, "smol/SmolLM2-135M-Instruct-Q4_K_M.gguf")
     Path("mine.csv").write_text("prompt,expected\nWhat is 2 + 2?,4\n")
     Path("prompts.txt").write_text("Once upon a\n")
     Path("notes.txt").write_text("A text that is long enough for a few windows. " * 20)
