@@ -13,8 +13,9 @@ import ggufprobe
 from ggufprobe import InputError, compare, report
 from ggufprobe.cli.compare import command
 from ggufprobe.engine.worker import Worker
+from ggufprobe.header.model_file import ModelFile
 from ggufprobe.jobs.compare import measuring, saved_reference
-from ggufprobe.parts import answers, setup
+from ggufprobe.parts import answers
 from ggufprobe.records.quality import Answer, AtDepth
 from ggufprobe.records.settings import Settings
 from ggufprobe.running import plan
@@ -91,7 +92,7 @@ def test_a_saved_reference_gives_its_depths_only_where_they_are_wanted(tiny, tmp
 
 
 def test_work_past_a_table_of_positions_is_refused_before_the_run(tiny, monkeypatch):
-    monkeypatch.setattr(setup, "most_positions", lambda _: 100)
+    monkeypatch.setattr(ModelFile, "most_positions", 100)
     for options in {"only": "kld"}, {"only": "drift", "prompts": ["x" * 60]}:
         with pytest.raises(InputError, match="can read only 100 tokens"):
             compare(tiny.F16, tiny.Q8_0, **options)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.util
 import os
 import re
 import sys
@@ -59,7 +60,7 @@ def llama() -> Any:
             f"that ggufprobe was tested with. Mend it with: {REINSTALL}"
         )
     llama_cpp.llama_log_set(_LOG_CALLBACK, None)
-    if set_abort_callback := _find(llama_cpp, "ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p):
+    if set_abort_callback := _find("ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p):
         set_abort_callback(_ABORT_CALLBACK)
     llama_cpp.llama_backend_init()
     return llama_cpp
@@ -67,21 +68,28 @@ def llama() -> Any:
 
 def symbol(name: str, result: Any, *arguments: Any) -> Any:
     """A function of the engine's libraries that the bindings leave out, or None where this build lacks it."""
-    return _find(llama(), name, result, *arguments)
+    llama()
+    return _find(name, result, *arguments)
 
 
-def _find(bindings: Any, name: str, result: Any, *arguments: Any) -> Any:
+def library_folder() -> Path:
+    """Where the bindings take the engine's libraries from. Asking loads neither."""
+    spec = importlib.util.find_spec("llama_cpp")
+    assert spec and spec.origin
+    return Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(spec.origin).parent / "lib")
+
+
+def _find(name: str, result: Any, *arguments: Any) -> Any:
     # Only Windows needs those after the first, since it does not search a library's dependencies.
     for stem in LIBRARIES:
-        if (library := _library(bindings, stem)) and hasattr(library, name):
+        if (library := _library(stem)) and hasattr(library, name):
             return ctypes.CFUNCTYPE(result, *arguments)((name, library))
     return None
 
 
 @functools.cache
-def _library(bindings: Any, stem: str) -> ctypes.CDLL | None:
-    folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(bindings.__file__).parent / "lib")
-    paths = (folder / name for name in system.library_names(stem))
+def _library(stem: str) -> ctypes.CDLL | None:
+    paths = (library_folder() / name for name in system.library_names(stem))
     return next((ctypes.CDLL(str(path)) for path in paths if path.exists()), None)
 
 

@@ -105,6 +105,11 @@ class ModelFile:
         tokens = self._tokens
         return self.count("vocab_size") if tokens is None else len(tokens)
 
+    @cached_property
+    def most_positions(self) -> int:
+        """A model that looks its positions up in a table aborts past its end. Others only read worse there."""
+        return next((tensor.shape[-1] for tensor in self.tensors if tensor.name == "position_embd.weight"), 2**31)
+
     def text(self, key: str) -> str | None:
         value = self.metadata.get(key)
         return value if isinstance(value, str) and value else None

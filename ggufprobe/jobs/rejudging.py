@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from ggufprobe.base import intervals
 from ggufprobe.base.errors import InputError
-from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.recommendation import judged
 from ggufprobe.parts.verdicts import budget_for
 from ggufprobe.records.quality import Quality
@@ -64,7 +63,7 @@ def adds_files(records: Sequence[Record]) -> bool:
 
 def _identity(entry: Entry) -> tuple[object, ...]:
     """What its quality rests on. Threads and placement differ by machine, and change only the engine's rounding."""
-    settings = entry.settings and (cache_types(entry.settings), entry.settings.lora)
+    settings = entry.settings and (entry.settings.cache_types, entry.settings.lora)
     return entry.file and entry.file.fingerprint, settings
 
 

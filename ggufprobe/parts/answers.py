@@ -18,7 +18,7 @@ from ggufprobe.examples.example import Example
 from ggufprobe.examples.matching import Judge, Reading, agree, is_loop, judge_for
 from ggufprobe.examples.thinking import final_answer, opens_thinking
 from ggufprobe.parts.part import Part, Turn, Work
-from ggufprobe.parts.setup import Questions, Setup, most_positions
+from ggufprobe.parts.setup import Questions, Setup
 from ggufprobe.parts.task import Material
 from ggufprobe.records.quality import Answer, Answers, LabelCounts
 from ggufprobe.running.plan import Asked
@@ -149,7 +149,7 @@ def _limits(material: Material, entry: Asked, questions: Questions) -> list[int]
     """The longest reply to each example. Refuses one of the user's that the model could not read."""
     limit = _reply_limit(material, questions.chats)
     if not material.own_examples:
-        return [max(1, min(limit, most_positions(entry.file) - len(tokens))) for tokens in questions.tokens]
+        return [max(1, min(limit, entry.file.most_positions - len(tokens))) for tokens in questions.tokens]
     trained, context = entry.file.count("context_length") or 2**31, entry.settings.context or 2**31
     for number, tokens in enumerate(questions.tokens, 1):
         if len(tokens) >= min(trained, context):

@@ -14,7 +14,6 @@ from ggufprobe.base.prefixes import shared_length
 from ggufprobe.engine.batching import Passage, best_tokens, shaped
 from ggufprobe.engine.model import Logits, Model
 from ggufprobe.examples.long_text import long_text, made_up_name
-from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.divergence import Scored, ToScore, kld_of, score_passages
 from ggufprobe.parts.part import Part, Turn, Work
 from ggufprobe.parts.setup import Setup
@@ -56,8 +55,8 @@ class Depths(Part[Stretch, Reached]):
     @classmethod
     def build(cls, setup: Setup) -> Self | None:
         task, asked = setup.task, setup.task.material.depths
-        caches = {cache_types(entry.settings) for entry in setup.entries}
-        decides = len(caches | ({cache_types(setup.saved.settings)} if setup.saved else set())) > 1
+        caches = {entry.settings.cache_types for entry in setup.entries}
+        decides = len(caches | ({setup.saved.settings.cache_types} if setup.saved else set())) > 1
         if not (asked and task.wants("depths")) and not (decides and task.parts & {"kld", "answers"}):
             return None
         saved = setup.saved

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from ggufprobe.base.errors import InputError
 from ggufprobe.examples.chat import Chats, Template, chats_for, template_of
-from ggufprobe.header.model_file import ModelFile
 from ggufprobe.parts.task import Task
 from ggufprobe.records.settings import Settings
 from ggufprobe.running.plan import Asked
@@ -27,12 +26,6 @@ class Saved(NamedTuple):
     chats: Chats | None
 
 
-def most_positions(file: ModelFile) -> int:
-    """A model with a table of positions cannot go past its end. Others only read worse there."""
-    has_table = any(tensor.name == "position_embd.weight" for tensor in file.tensors)
-    return (has_table and file.count("context_length")) or 2**31
-
-
 class Setup:
     def __init__(
         self, task: Task, entries: Sequence[Asked], reference: str, saved: Saved | None, tokenizers: Tokenizers
@@ -49,7 +42,7 @@ class Setup:
     def require_positions(self, tokens: int, what: str, remedy: str) -> None:
         """Refuses work of this length if the engine would abort on it."""
         for entry in self.entries:
-            if tokens > (most := most_positions(entry.file)):
+            if tokens > (most := entry.file.most_positions):
                 raise InputError(
                     f"{entry.file.name} can read only {most:,} tokens, and {what} takes {tokens:,}. {remedy}."
                 )

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from ggufprobe.base import intervals, options, units
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.estimate import Estimate
-from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.records.quality import Answers, Kld, KldLimit, Quality
 from ggufprobe.records.record import Basis, Budget, Entry, Outcome, Verdict
 
@@ -102,7 +101,7 @@ def _on_this_machine(entry: Entry, budget: Budget) -> Iterator[Verdict]:
 
 def _at_depth(entry: Entry, reference: Entry, budget: Budget) -> Iterator[Verdict]:
     """Another cache type costs more as the context fills, so it is judged at the depth of -c."""
-    if not entry.settings or not reference.settings or cache_types(entry.settings) == cache_types(reference.settings):
+    if not entry.settings or not reference.settings or entry.settings.cache_types == reference.settings.cache_types:
         return
     trained = reference.file.trained_context if reference.file else None
     needed = min(filter(None, [entry.settings.context, trained]), default=0)

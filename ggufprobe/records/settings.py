@@ -31,6 +31,11 @@ class Settings(msgspec.Struct, frozen=True):
     tensor_split: str | None = None  # each device's share, joined by "/"
     lora: tuple[str, ...] = ()  # the adapters' paths, with the home folder as "~"
 
+    @property
+    def cache_types(self) -> tuple[str, str]:
+        """The settings that change what a file says, and that `compare` therefore judges."""
+        return self.cache_type_k, self.cache_type_v
+
     def flag(self, name: str) -> str:
         """One setting as llama.cpp's tools take it."""
         value = getattr(self, name)

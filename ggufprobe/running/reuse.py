@@ -1,12 +1,12 @@
 """What tells whether a result of an earlier run still holds: the files, the engine, and this code."""
 
-import importlib.util
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from ggufprobe import __version__
 from ggufprobe.base.result_cache import key_of
+from ggufprobe.engine.library import library_folder
 from ggufprobe.header.facts import fingerprint
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.records.machine import Machine
@@ -39,7 +39,4 @@ def stamps(paths: Iterable[Path]) -> list[str]:
 
 
 def _library_files() -> list[Path]:
-    spec = importlib.util.find_spec("llama_cpp")  # finds it without loading it
-    assert spec and spec.origin
-    folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(spec.origin).parent / "lib")
-    return sorted(path for path in folder.glob("*") if path.is_file())
+    return sorted(path for path in library_folder().glob("*") if path.is_file())

@@ -23,7 +23,6 @@ from ggufprobe.jobs.compare.saved_reference import (
     read_reference,
 )
 from ggufprobe.jobs.quantizing.stock import made_formats, read_formats
-from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.task import LEAST_DEPTH, MOST_DEPTHS
 from ggufprobe.parts.verdicts import budget_for
 from ggufprobe.records.record import Record
@@ -129,7 +128,7 @@ def _settings(flags: EngineFlags, depths: list[int]) -> list[Settings]:
 
 
 def _cache_bits(settings: Settings) -> float:
-    return sum(kind.bits for name in cache_types(settings) if (kind := type_named(name)))
+    return sum(kind.bits for name in settings.cache_types if (kind := type_named(name)))
 
 
 def _apart_from_saved(names: list[str], reference: list[str]) -> tuple[list[str], str | None, SavedReference | None]:

@@ -17,11 +17,10 @@ from ggufprobe.jobs.compare.recording import Assembly
 from ggufprobe.jobs.compare.run import Run
 from ggufprobe.jobs.compare.saved_reference import SavedReference, write_reference
 from ggufprobe.jobs.compare.workload import SpeedTests, Workload
-from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.listing import PART_TYPES
 from ggufprobe.parts.part import Results
 from ggufprobe.parts.recommendation import judged
-from ggufprobe.parts.setup import Saved, Setup, most_positions
+from ggufprobe.parts.setup import Saved, Setup
 from ggufprobe.parts.task import Task
 from ggufprobe.parts.verdicts import more_kld_could_decide
 from ggufprobe.records.record import Budget, Record
@@ -121,7 +120,7 @@ def _prepared(request: Request, speed: SpeedTests | None, workers: Workers, toke
 
 def _speed_tests(request: Request) -> SpeedTests | None:
     """Speed decides under `--min-speed`, and between entries of one size."""
-    sizes = {(each.file.size, cache_types(each.settings)) for each in request.entries}
+    sizes = {(each.file.size, each.settings.cache_types) for each in request.entries}
     if not request.task.wants("speed", decides=len(sizes) < len(request.entries)):
         return None
     return SpeedTests().within_context(min(map(_longest_sequence, request.entries)))
@@ -134,7 +133,7 @@ def _speed_notes(speed: SpeedTests | None) -> list[str]:
 
 
 def _longest_sequence(entry: Asked) -> int:
-    return min(entry.settings.context or entry.file.count("context_length") or 2**31, most_positions(entry.file))
+    return min(entry.settings.context or entry.file.count("context_length") or 2**31, entry.file.most_positions)
 
 
 def _relations(request: Request) -> dict[str, Relation]:

@@ -4,7 +4,6 @@ import functools
 
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.header.roles import role_of
-from ggufprobe.parts.cache_types import cache_types
 from ggufprobe.parts.part import Work
 from ggufprobe.running.plan import PlacedModel
 from ggufprobe.running.pool import Pool
@@ -32,7 +31,7 @@ def _attention_share(model: PlacedModel) -> float:
     """What attending to one earlier token costs, as a share of a token's matrix products."""
     file, settings = model.file, model.settings
     operations = 2 * (file.count("embedding_length") or 0) * (file.count("block_count") or 0)
-    quantized = not settings.gpu_layers and not set(cache_types(settings)) <= {"f16", "f32"}
+    quantized = not settings.gpu_layers and not set(settings.cache_types) <= {"f16", "f32"}
     return operations * (QUANTIZED_ATTENTION if quantized else ATTENTION) / (model.facts.active_weights or file.weights)
 
 

@@ -23,9 +23,7 @@ TYPICAL_COMPUTE_BYTES = 300 * 10**6
 
 def kept_free(count: WeightCount, asked: Settings) -> int:
     values = (asked.context or UNKNOWN_CONTEXT) * TYPICAL_CACHE_VALUES_A_TOKEN
-    cache = sum(
-        bytes_of(values, kind.bits) for kind in map(type_named, (asked.cache_type_k, asked.cache_type_v)) if kind
-    )
+    cache = sum(bytes_of(values, kind.bits) for kind in map(type_named, asked.cache_types) if kind)
     return round(cache * math.pow(max(1, count.active / TYPICAL_WEIGHTS), CACHE_GROWTH)) + TYPICAL_COMPUTE_BYTES
 
 

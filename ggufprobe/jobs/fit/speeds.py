@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import EngineError, InputError, ResourceError
-from ggufprobe.header.model_file import ModelFile
 from ggufprobe.jobs.fit.request import Request
 from ggufprobe.jobs.fit.sized import Sized
 from ggufprobe.memory.capacity import IMAGINED_GPU
@@ -58,8 +57,8 @@ def with_predictions(row: Sized, predictor: Predictor, phases: list[Phase], was_
         return _noted(row, "Speed is not predicted for a GPU that is not here. --bandwidth gives its ceiling.")
     header, placed, speeds = row.header, row.placed, []
     tests = [_unmeasured(phase, depth, reads) for depth, reads in row.reads.items() for phase in phases]
-    most = _positions(header)
-    if too_long := [test for test in tests if most and test.depth + TOKENS[test.phase] > most]:
+    most = header.most_positions
+    if too_long := [test for test in tests if test.depth + TOKENS[test.phase] > most]:
         names = ", ".join(test.test for test in too_long)
         row = _noted(row, f"It has positions for only {most:,} tokens, so it cannot run {names}.")
         entry = row.entry
@@ -89,11 +88,6 @@ def speed_notes(rows: list[Sized], request: Request, *, has_gpu: bool, chooses: 
     elif chooses and fitting and not any(row.entry.speed for row in rows):
         way = "--speed predicts it" if request.is_for_this_machine else "--bandwidth gives its ceiling"
         yield f"Speed is not known: {way}." + (f" For the choice, {usual}." if reads_ram else "")
-
-
-def _positions(file: ModelFile) -> int | None:
-    """Of a model that looks its positions up in a table. The engine aborts past the table's end."""
-    return next((tensor.shape[-1] for tensor in file.tensors if tensor.name == "position_embd.weight"), None)
 
 
 def _unmeasured(phase: Phase, depth: int, reads: dict[str, float]) -> Speed:
