@@ -13,11 +13,15 @@ from tiny_models import write_model
 from ggufprobe import InputError, ResourceError, Step, fit, mix, read_record, save, sensitivity, to_text
 from ggufprobe.base.progress import silent
 from ggufprobe.engine import quantizer
+from ggufprobe.engine.batching import Passage
 from ggufprobe.engine.model import Model
+from ggufprobe.engine.sampled_odds import sample_odds, score_against
 from ggufprobe.jobs.quantizing import probing
 from ggufprobe.jobs.quantizing.outcome import recommend
 from ggufprobe.jobs.quantizing.reference import one_model
+from ggufprobe.parts.windows import WINDOWINGS
 from ggufprobe.quantize.allocation import Option, allocate
+from ggufprobe.quantize.calibration import read_calibration, tokenized
 from ggufprobe.quantize.groups import groupings
 from ggufprobe.quantize.layouts import KINDS, overrides
 from ggufprobe.quantize.prober import Change, Prober, window_means
@@ -61,6 +65,16 @@ def test_a_probe_equals_a_file_with_that_tensor_rounded(tmp_path, name):
         probed = prober.probe(file, [Change(tensor, KINDS["Q3_K"], importance)])
         assert probed == pytest.approx(window_means(rounded, windows, samples), rel=1e-4) and min(probed) > 1e-5
         assert window_means(prober, windows, samples) == [0, 0]
+
+
+def test_a_probe_scores_the_positions_that_compare_does(tiny, calibration):
+    windowing, file = WINDOWINGS["windows"], one_model(tiny.F16, silent)
+    window = tokenized(read_calibration(calibration), file).windows()[0]
+    passage, settings = Passage(window, windowing.first_scored), Settings(context=512, threads=1, gpu_layers=0)
+    with Prober(tiny.F16, settings) as prober, Model(tiny.Q4_0, settings) as rounded:
+        (scored,) = score_against(rounded, [passage], sample_odds(prober, [passage]))
+        assert len(scored.kld) == windowing.scored
+        assert window_means(rounded, [window], prober.read([window])) == pytest.approx([scored.kld.mean()], rel=1e-5)
 
 
 def test_sensitivity_finds_the_idle_tensors_and_is_kept(uneven, calibration, tmp_path):

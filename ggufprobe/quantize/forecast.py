@@ -39,7 +39,7 @@ def candidate_types(shapes: Shapes, limit: int, guided: Container[str]) -> dict[
 
 
 def dominant_tensors(rows: Sequence[Sensitivity]) -> list[str]:
-    """Those that matter too much to be foretold. One of SmolLM2-1.7B's costs 200 times as much in Q6_K as in Q4_K."""
+    """Those that matter too much to be foretold. A type's kernels round the inputs too, which no weight shows."""
     least = DOMINANT_SHARE * sum(row.kld for row in rows)
     worst = sorted(rows, key=lambda row: -row.kld)[:MOST_DOMINANT]
     return [row.tensors[0] for row in worst if len(row.tensors) == 1 and row.kld > least]

@@ -13,6 +13,7 @@ from ggufprobe.engine.watched_model import WatchedModel
 from ggufprobe.header.model_file import ModelFile, Tensor
 from ggufprobe.header.roles import layer_of, role_of
 from ggufprobe.header.tensor_types import TensorType
+from ggufprobe.quantize.calibration import FIRST_SCORED
 from ggufprobe.quantize.rounding import stored_as
 from ggufprobe.records.settings import Settings
 
@@ -78,4 +79,4 @@ def window_means(model: Model, windows: list[list[int]], samples: list[OddsSampl
 
 
 def _passages(windows: list[list[int]]) -> list[Passage]:
-    return [Passage(window, 0) for window in windows]
+    return [Passage(window, FIRST_SCORED) for window in windows]

@@ -18,7 +18,7 @@ from ggufprobe.header.model_file import ModelFile, Tensor
 from ggufprobe.header.roles import role_of
 from ggufprobe.header.tensor_types import TensorType
 from ggufprobe.jobs.quantizing.reference import Reference
-from ggufprobe.quantize.calibration import WINDOW_TOKENS, Calibration
+from ggufprobe.quantize.calibration import FIRST_SCORED, WINDOW_TOKENS, Calibration
 from ggufprobe.quantize.groups import Group, groupings, outlier, probe_type, probing_s
 from ggufprobe.quantize.imatrix import Imatrix
 from ggufprobe.quantize.layouts import KINDS, Shapes, is_rounded
@@ -79,7 +79,7 @@ class Probes:
 
     @property
     def tokens(self) -> int:
-        return sum(map(len, self._rounds[: self.rounds_done])) * (WINDOW_TOKENS - 1)
+        return sum(map(len, self._rounds[: self.rounds_done])) * (WINDOW_TOKENS - 1 - FIRST_SCORED)
 
     def measure(self, seconds: float, after_round: Callable[[], None] = lambda: None) -> None:
         survey = self._survey()
@@ -115,7 +115,7 @@ class Probes:
             self._read = None
 
     def _split_outliers(self, seconds: float) -> None:
-        """One tensor can cost a hundred times what its neighbours do, and they should not be kept precise for it."""
+        """One tensor can cost ten times what its neighbours do, and they should not be kept precise for it."""
         while group := outlier(
             {each: statistics.fmean(found[0].window_means) for each, found in self._results.items()}
         ):
