@@ -24,11 +24,12 @@ from ggufprobe.parts.setup import Saved, Setup
 from ggufprobe.parts.task import Task
 from ggufprobe.parts.verdicts import more_kld_could_decide
 from ggufprobe.records.record import Budget, Record
+from ggufprobe.running.checksum import checksum
 from ggufprobe.running.pace import Pace
 from ggufprobe.running.plan import Asked, Demand, Plan, make_plan, without_folders
 from ggufprobe.running.pool import Pool
 from ggufprobe.running.recorder import Recorder
-from ggufprobe.running.reuse import file_key
+from ggufprobe.running.reuse import file_key, weight_files
 from ggufprobe.running.tokenizers import Tokenizers
 from ggufprobe.running.workers import Workers
 from ggufprobe.speed.slices import WARM_UP_TOKENS
@@ -47,6 +48,7 @@ class Request(NamedTuple):
     seconds: float
     force: bool
     notes: list[str]
+    speed: SpeedTests = SpeedTests()
 
 
 class _Prepared(NamedTuple):
@@ -82,11 +84,12 @@ def run_comparison(request: Request, cache: ResultCache, progress: Progress, *, 
             parts=prepared.parts,
             reference=request.reference,
             saved=request.saved,
+            checksum=_reference_checksum(request, cache, pace) if prepared.parts and keep else None,
             relations=prepared.relations,
             unreadable=prepared.unreadable,
             task=request.task,
             budget=request.budget,
-            notes=[*request.notes, *_speed_notes(speed)],
+            notes=[*request.notes, *_speed_notes(speed, request.speed)],
         )
         run.load()
         with Recorder(assembly.record, workers, progress, pace.start, keep=keep) as recorder:
@@ -104,7 +107,8 @@ def _prepared(request: Request, speed: SpeedTests | None, workers: Workers, toke
     only_speed = task.parts == {"speed"}
     keys = {entry.name: file_key(entry.file, entry.settings) for entry in request.entries}
     prompt, decode = speed or SpeedTests(WARM_UP_TOKENS, 1)
-    demand = Demand(prompt, prompt + decode, [prompt + decode // 2] if speed else [], WORKING_BYTES)
+    decode_depths = [prompt + decode // 2] if speed else []
+    demand = Demand(prompt, prompt + decode, decode_depths, WORKING_BYTES, fills_batches=not only_speed)
     may_page = None if only_speed else request.reference
     plan = make_plan(request.entries, describe_machine(), demand, workers, force=request.force, may_page=may_page)
 
@@ -118,16 +122,25 @@ def _prepared(request: Request, speed: SpeedTests | None, workers: Workers, toke
     return _Prepared(plan, parts, relations, {entry.name: keys[entry.name] for entry in readable}, unreadable, chats)
 
 
+def _reference_checksum(request: Request, cache: ResultCache, pace: Pace) -> str | None:
+    """What `report` tells references apart by, when it joins runs."""
+    if request.saved:
+        return request.saved.facts.checksum
+    name, file, settings = request.entries[0]
+    with pace.work(f"Reading {name}"):
+        return checksum(weight_files(file, settings), cache)
+
+
 def _speed_tests(request: Request) -> SpeedTests | None:
     """Speed decides under `--min-speed`, and between entries of one size."""
     sizes = {(each.file.size, each.settings.cache_types) for each in request.entries}
     if not request.task.wants("speed", decides=len(sizes) < len(request.entries)):
         return None
-    return SpeedTests().within_context(min(map(_longest_sequence, request.entries)))
+    return request.speed.within_context(min(map(_longest_sequence, request.entries)))
 
 
-def _speed_notes(speed: SpeedTests | None) -> list[str]:
-    if speed is None or speed == SpeedTests():
+def _speed_notes(speed: SpeedTests | None, asked: SpeedTests) -> list[str]:
+    if speed is None or speed == asked:
         return []
     return [f"To fit the context, speed is timed on {speed.prompt_tokens} + {speed.decode_tokens} tokens."]
 

@@ -16,6 +16,7 @@ from ggufprobe.header.model_file import ModelFile
 from ggufprobe.jobs.compare.comparison import Request, run_comparison
 from ggufprobe.jobs.compare.entries import named_entries
 from ggufprobe.jobs.compare.request import read_task
+from ggufprobe.jobs.compare.workload import SpeedTests
 from ggufprobe.jobs.quantizing.choosing import Chooser
 from ggufprobe.jobs.quantizing.importance import File, obtain_imatrix, read_request
 from ggufprobe.jobs.quantizing.limits import Room, limit_of, read_wanted
@@ -38,6 +39,7 @@ from ggufprobe.sources.locate import Found, ModelName
 
 NO_TIME_LIMIT_S = 10**7  # the scoring is never cut short: thin evidence would throw a good mix away
 ANY_KLD = 1000  # no limit is being tested, so no file may draw more tokens than another
+SPEED = SpeedTests(256, 64)  # the files differ only in their matrix products, which a short context shows best
 RESUME_NOTE = "Nothing was written. The same command goes on from here."
 
 
@@ -102,7 +104,7 @@ def mix(
             with recorder.step("scoring"):
                 name, entries = named_entries(Found(files, []), [scoring], [], None, least=2)
                 budget, notes = budget_for(task.basis, ANY_KLD, None, None, None, None), [*file.notes, *probes.notes]
-                comparing = Request(task, budget, entries, name, None, None, NO_TIME_LIMIT_S, force, notes)
+                comparing = Request(task, budget, entries, name, None, None, NO_TIME_LIMIT_S, force, notes, SPEED)
                 compared = run_comparison(comparing, cache, progress, keep=False)
             outcome = Outcome(compared, choices, target)
             written = None if outcome.kept is None else workshop.deliver(files[outcome.kept])
