@@ -77,6 +77,12 @@ def read(reply, expected, prompt="Well?", *, mode="auto", labels=(), cut_off=Fal
         ("Yes, it is.", "true"),
         ("It was Jose Marti.", "José Martí"),
         (r"So $\boxed{x^2 + 1}$.", "x^2+1"),
+        ("So x=-5.", "x = -5"),
+        ("2x-3", "2x - 3"),
+        ("GPT 4", "GPT-4"),
+        ("It is 1000 km.", "1 000 km"),
+        ("Sure, 2, 3, 5, which are all prime.", "2, 3, 5"),
+        ("Yes, blue, usually.", "blue"),
     ],
 )
 def test_right(answer, expected):
@@ -95,6 +101,8 @@ def test_right(answer, expected):
         ("1,123", "123"),
         ("-123", "123"),
         ("twenty-seven", "7"),
+        ("2 trillion", "2"),
+        ("123", "1, 2, 3"),
         ("It is 8, not 7.", "7"),
         ("It is 8 or 9.", "7"),
         ("I give it 2 out of 5.", "5"),
@@ -138,6 +146,17 @@ def test_wrong(answer, expected):
         ("Lovelace", "Ada Lovelace"),
         ("Is it Paris?", "Paris"),
         ("Rome, Paris, Oslo", "Paris"),
+        ("red, green, blue", "red"),
+        ("red, green and blue.", "blue"),
+        ("2, 3, 5, 7", "2, 3, 5"),
+        ("They are 1, 2, 3, 5.", "2, 3, 5"),
+        ("x = -5", "x = 5"),
+        ("x = 5", "x = -5"),
+        ("x = .5", "x = 5"),
+        ("(2, -3)", "(2, 3)"),
+        ("1.5", "1, 5"),
+        ("five and a half", "5"),
+        ("two thirds", "2"),
         ("Many say blue, but it is green.", "blue"),
         (r"\boxed{x^2 + 1 + x}", "x^2+1"),
         ('{"a": 1} or {"a": 2}', '{"a": 1}'),
@@ -192,6 +211,12 @@ def test_ratings_are_labels():
 def test_an_option_is_given_by_letter_or_text(reply, reading):
     listed = "Which is a metal?\n" + "\n".join(f"{letter}. {text}" for letter, text in zip("ABCD", METALS, strict=True))
     assert read(reply, "B", options=METALS) == read(reply, "B", listed) == reading
+
+
+def test_options_that_differ_in_a_sign_are_told_apart():
+    options = ("x = 5", "x = -5")
+    assert read("It is x = -5.", "A", options=options) == (False, "B")
+    assert read("It is x = 5.", "B", options=options) == (False, "A")
 
 
 def test_which_tasks_have_labels():

@@ -14,6 +14,8 @@ _OPENERS = (
 _CONTRAST = re.compile(r"\b(?:but|however|actually|instead|in fact|really|wait|correction|sorry)\b", re.IGNORECASE)
 _QUESTION = re.compile(r"(?:(?<=[.!?\n])|\A)[^.!?\n]*\?")
 _LIST_GOES_ON = re.compile(r",? (?:and )?|/|\n\W*(?:\d+\. )?")
+_BETWEEN_ITEMS = re.compile(r"(?:[,;]| and| &)(?: and)? |\n(?:[-*]|\d+\.)? ?")
+_ITEM = re.compile(r"\W*\w[^\s:]*")
 _SAYS_OF = re.compile(r"(?: \w+){0,8} (?:is|was|by|in|at|from) (?:the )?")
 
 
@@ -28,7 +30,7 @@ def text_mentions(text: str, prompt: str, accepted: Sequence[str]) -> list[Menti
     if not found:
         nearly = [Mention(each, 0, 0, Standing.PASSING) for each in accepted if _is_partly_in(each, text, givens)]
         return nearly or [Mention(("other words",), *span) for kind in marked_spans(text) for span in kind]
-    if _is_in_doubt(text, found):
+    if _is_in_doubt(text, found) or all(_is_part_of_a_list(text, each) for each in found):
         return [each._replace(standing=Standing.DOUBTED) for each in found]
     if not text[found[0].start].isupper():
         return found
@@ -50,6 +52,18 @@ def _is_in_doubt(text: str, found: Sequence[Mention]) -> bool:
     if spans := [span for kind in marked_spans(text) for span in kind]:
         return not any(start <= each.start < end for each in found for start, end in spans)
     return _CONTRAST.search(text, found[-1].end) is not None
+
+
+def _is_part_of_a_list(text: str, mention: Mention) -> bool:
+    """Whether the reply lists more than is expected: "2, 3, 5, 7" for "2, 3, 5", or "red, green, blue" for "red"."""
+    before, after = _BETWEEN_ITEMS.split(text[: mention.start]), _BETWEEN_ITEMS.split(text[mention.end :])
+    # Of the two that touch the mention, an empty one means that a separator stands there.
+    earlier, later = [] if before[-1] else before[:-1], [] if after[0] else after[1:]
+    if ", " in text[mention.start : mention.end]:
+        neighbours = [each.rpartition(" ")[2] for each in earlier[-1:]] + later[:1]
+        return any(_ITEM.fullmatch(each) and each.lower() not in _OPENERS.split() for each in neighbours)
+    others = [each for each in earlier + later if each.lower() not in _OPENERS.split()]
+    return len(others) > 1 and all(map(_ITEM.fullmatch, others))
 
 
 def _names(text: str, question: str) -> Iterator[re.Match[str]]:

@@ -15,7 +15,7 @@ _ONES = (
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_ONES.split())}
 _WORDS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
-_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALE = rf"(?:{'|'.join(_SCALES)})\b"
 _BELOW_100 = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[ -](?:{'|'.join(_ONES.split()[1:10])}))?|{'|'.join(_WORDS)})\b"
 
@@ -39,7 +39,7 @@ _PRONOUN = re.compile(r"(?:no|this|that|the|which|each|any) one|.* one (?:of|ano
 _BOUND = re.compile(r"(?:\b(?:over|under|above|below|at least|at most|up to) |(?<![-=|\w])[<>≤≥] ?)\Z", re.IGNORECASE)
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _DATE = re.compile(rf"{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}|\d\d?(?:st|nd|rd|th)? {_MONTH},? \d{{4}}")
-_FACTOR = re.compile(r"[xy]\b| ?(?:π|√|\\pi|\\sqrt)")
+_FACTOR = re.compile(r"[xy]\b| ?(?:π|√|\\pi|\\sqrt)| and a half\b|[ -]thirds?\b")
 _SUFFIX = re.compile(r"(?:[kKMB]|bn)\b")
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
 

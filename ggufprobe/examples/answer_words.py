@@ -15,6 +15,8 @@ LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])"  # \w lacks the 
 _WORD_FOLLOWS = re.compile(r" (?!(?:is|and|or|because|since|it|i|he|she|they|there|the|this|that)\b)\w", re.IGNORECASE)
 _OPTION_LETTER = re.compile(rf"(?<!{LETTER})(?<!\w['.-])(?<![°\\])[A-Za-z](?!{LETTER}|['.-]\w|[+#])")
 _OPTION_CUE = re.compile(r"(?:\(|\{|option |choice |answer(?: is|:) |\A|\n)\Z", re.IGNORECASE)
+_SIGNED_NUMBER = re.compile(r"((?<![\w)])(?<![\w)] )- ?|(?<= )-)?((?:(?<!\w)\.)?\d+(?:\.\d+)*)")
+_THOUSANDS_MARK = re.compile(r"(?<=\d)[ ,](?=\d{3}\b)")
 _LISTED_OPTION = re.compile(r"(?:^| )\(?([A-Z])[.):] (.+?)(?=,? \(?[A-Z][.):] |$)", re.MULTILINE)
 
 
@@ -96,10 +98,17 @@ def _all_mentions(text: str, wordings: Mapping[str, str]) -> Iterator[Mention]:
         phrase = _phrase(wording)
         if phrase and _letters_of(phrase) in letters:  # far quicker than making a pattern
             for found in _pattern(phrase).finditer(text):
+                if _numbers_in(found[0]) != _numbers_in(phrase):
+                    continue
                 # "US" and "He" are other words in lower case.
                 is_other = len(phrase) <= 2 and phrase != phrase.lower() and found[0].islower()
                 passing = is_other and found[0] != "no"
                 yield Mention(value, *found.span(), Standing.PASSING if passing else Standing.NAMED)
+
+
+def _numbers_in(text: str) -> list[tuple[bool, str]]:
+    """What joins words changes numbers: "x = -5" is not "x = 5", and "1.5" is not "1, 5"."""
+    return [(bool(minus), digits) for minus, digits in _SIGNED_NUMBER.findall(_THOUSANDS_MARK.sub("", text))]
 
 
 def _letters_of(text: str) -> str:
