@@ -95,6 +95,21 @@ def test_lists_of_accepted_answers(cells):
     assert (example.expected, example.also_accepted) == ("Rome", ("Roma",))
 
 
+@pytest.mark.parametrize(
+    ("prompt", "as_json"),
+    [("List the metals here: zinc, neon, tin", False), ("Zinc, neon, tin. Name all metals.", False), ("Metals?", True)],
+)
+def test_one_item_does_not_do_where_a_list_is_asked_for(prompt, as_json):
+    example = one({"prompt": prompt, "expected": ["zinc", "tin"]}, as_json=as_json)
+    assert (example.expected, example.also_accepted) == ('["zinc", "tin"]', ())
+
+
+def test_a_label_that_is_typed_in_several_ways_is_listed_once():
+    labels = ["SPAM", "spam", "spam.", "spam", "ｓｐａｍ", "ham"]
+    examples = read_examples([{"text": "Hello.", "label": label} for label in labels]).examples
+    assert "Is this text ham or spam? " in examples[0].prompt
+
+
 def test_a_list_that_is_itself_the_answer():
     assert one({"prompt": "Give the names as JSON.", "expected": ["a", "b"]}).expected == '["a", "b"]'
     assert one({"prompt": "Sort 2, 1.", "expected": [1, 2]}).expected == "[1, 2]"

@@ -47,6 +47,7 @@ def saved(tmp_path):
         "# Tests\n\n| **Prompt** | `expected` |\n|:--|--:|\n| Café, in English? | coffee |\n|6 * 7?|42\n\nThe end.\n",
         "prompt | expected\n--- | ---\nCafé, in English? | coffee\n\n|prompt|expected|\n|-|-|\n| 6 * 7? | 42 |\n",
         '```json\n{"v": 1, "input": {"0": "Café, in English?", "5": "6 * 7?"}, "ideal": {"5": 42, "0": "coffee"}}\n```',
+        "prompt\texpected\r\nCafé, in English?\tcoffee\r\n6 * 7?\t42\r\n".encode("utf-16"),  # Excel's "Unicode Text"
         "problem|solution\nCafé, in English?|coffee\n6 * 7?|42\n",
         ',prompt,completion\n0,"Café, in English?",coffee\n1,6 * 7?,42\n',
         '{"prompt": {"0": "Café, in English?", "1": "6 * 7?"}, "target": {"0": "coffee", "1": 42}}',
@@ -166,6 +167,12 @@ def test_limits(saved, monkeypatch):
 
 def test_text_keeps_all_but_its_line_ends(saved):
     assert read_text(saved("\ufeff a \r\n\r\nb\rc\n")) == " a \n\nb\nc\n"
+
+
+def test_a_path_may_start_at_the_home_folder(saved, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(saved("Hello").parent))
+    assert read_text("~/task") == "Hello"
 
 
 def test_prompts(saved):

@@ -20,6 +20,11 @@ def data_folder() -> Path:
     return Path(os.environ.get("GGUFPROBE_DATA") or platformdirs.user_data_dir("ggufprobe", appauthor=False))
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With the home folder in place of "~". Path.expanduser raises on an unknown user, which may be a file's name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def writing(target: Path, remedy: str) -> Iterator[None]:
     """Reports a failure to write `target` as the project's error."""

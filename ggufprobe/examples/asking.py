@@ -1,10 +1,12 @@
 """What the model is told: a row's columns put together as a chat."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 from ggufprobe.base.errors import InputError
+from ggufprobe.examples.answer_text import bare
 from ggufprobe.examples.cells import as_text, structure_in
 from ggufprobe.examples.columns import Columns
 from ggufprobe.examples.conversations import Message, is_chat, read_messages
@@ -47,7 +49,9 @@ def unnamed_labels(examples: list[Example], columns: Columns) -> list[str]:
     told = any(each.options or each.match or each.also_accepted or len(each.messages) > 1 for each in examples)
     if told or columns.of("instruction", "messages", "json"):
         return []
-    labels = sorted({each.expected for each in examples if each.expected}, key=_natural_order)
+    spellings = Counter(each.expected for each in examples if each.expected)
+    # "Spam" and "spam." are one label, which is listed as it is most often written.
+    labels = sorted({bare(each): each for each, _ in reversed(spellings.most_common())}.values(), key=_natural_order)
     if not 1 < len(labels) <= _MOST_LABELS or any(len(each) > _LONGEST_LABEL or each[0] in "[{" for each in labels):
         return []
     named_as_labels = any(plain_name(column) in LABELS for column in columns.of("expected"))

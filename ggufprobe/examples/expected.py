@@ -7,18 +7,27 @@ from ggufprobe.examples.cells import as_text, is_blank, structure_in
 from ggufprobe.examples.names import REPLIES, plain_name
 
 _LISTS_OF_ANSWERS = ("answers", "ideal", "targets", "references")
-_ASKS_FOR_A_LIST = re.compile(r"(?i)json|\b(?:array|as an? (?:\w+ )?list|return an? (?:\w+ )?list)\b")
+_ASKS_FOR_A_LIST = re.compile(
+    r"json|\b(?:array|as an? (?:\w+ )?list|return an? (?:\w+ )?list)\b"
+    r"|(?:^|[.!?] )(?:please )?(?:list|enumerate|extract|sort|(?:name|find|give) (?:all|every))\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 _RESULT_LINE = re.compile(r"\S\s+#### ?([^\n#]{1,60})\Z")
 _BOX = re.compile(r"\\boxed ?\{")
 _LAST_CHARACTERS = 5000  # of a solution, in which its result is looked for
 
 
-def answers_in(cell: Any, column: str, role: str, asked: str) -> list[str]:
-    """The accepted answers, the main one first. `asked` is all that the model is told."""
+def asks_for_a_list(told: str) -> bool:
+    """Then a reply that gives one item of the expected list is not right."""
+    return _ASKS_FOR_A_LIST.search(told) is not None
+
+
+def answers_in(cell: Any, column: str, role: str, wants_list: bool) -> list[str]:
+    """The accepted answers, the main one first."""
     value = structure_in(cell)
     if role == "json" or (role == "expected" and plain_name(column) in REPLIES):
         listed = None
-    elif (listed := _annotated_answers(value)) is None and _is_alternatives(value, column, role, asked):
+    elif (listed := _annotated_answers(value)) is None and _is_alternatives(value, column, role, wants_list):
         listed = value
     if listed is None:
         return [as_text(cell) if isinstance(value, dict | list) else result_of(as_text(cell))]
@@ -55,10 +64,10 @@ def _annotated_answers(value: Any) -> list[Any] | None:
     return None
 
 
-def _is_alternatives(value: Any, column: str, role: str, asked: str) -> bool:
-    """A list may also be the one right answer, in JSON. A model writes that only when it is asked to."""
+def _is_alternatives(value: Any, column: str, role: str, wants_list: bool) -> bool:
+    """A list may also be the one right answer, in JSON."""
     if not isinstance(value, list) or any(isinstance(item, dict | list) for item in value):
         return False
     if role == "accepted" or plain_name(column) in _LISTS_OF_ANSWERS:
         return True
-    return any(isinstance(item, str) for item in value) and not _ASKS_FOR_A_LIST.search(asked)
+    return any(isinstance(item, str) for item in value) and not wants_list

@@ -12,7 +12,7 @@ from ggufprobe.examples.cells import as_text, structure_in
 from ggufprobe.examples.columns import Columns, assign_roles, refuse_misnamed_answers, refuse_misnamed_options
 from ggufprobe.examples.conversations import Message, answer_in, is_chat, read_messages, read_tools
 from ggufprobe.examples.example import Example
-from ggufprobe.examples.expected import answers_in, result_of
+from ggufprobe.examples.expected import answers_in, asks_for_a_list, result_of
 from ggufprobe.examples.multiple_choice import Keyed, Options, read_options, right_letters, with_distractors
 from ggufprobe.examples.names import read_names
 from ggufprobe.examples.rows import Examples, Row, at, read_rows, source_name
@@ -42,15 +42,19 @@ def read_examples(
     columns: str | Mapping[str, str] | None = None,
     system: str | None = None,
     most_characters: int | None = None,
+    as_json: bool = False,
 ) -> ExampleSet:
-    """The examples of a file, a list or a data frame, and what became of each column."""
+    """The examples of a file, a list or a data frame, and what became of each column.
+
+    With `as_json`, replies are matched as JSON, so an expected list is the one right answer.
+    """
     names = read_names(columns)
     rows = read_rows(source, names)
     layout = assign_roles(rows, names, source_name(source))
     read = []
     for row in rows:
         with at(row.place):
-            read.append(_read(row, layout, system))
+            read.append(_read(row, layout, system, as_json))
             _refuse_too_long(read[-1].example, most_characters)
     unanswered = [each.place for each in read if each.example.expected is None]
     if len(unanswered) == len(read):
@@ -71,7 +75,7 @@ def read_examples(
     return ExampleSet(examples, layout.used | described, layout.left)
 
 
-def _read(row: Row, layout: Columns, system: str | None) -> _Read:
+def _read(row: Row, layout: Columns, system: str | None, as_json: bool) -> _Read:
     key = layout.only(row, *_ONE_ANSWER)
     options = read_options(row.cells, layout.of("options"))
     if key and not options.texts and (distractors := layout.cells(row, "distractor")):
@@ -82,7 +86,8 @@ def _read(row: Row, layout: Columns, system: str | None) -> _Read:
     reply = messages.pop() if messages[-1]["role"] == "assistant" else None
     if not any(turn["role"] == "user" for turn in messages):
         raise InputError("the messages hold nothing from the user. Add a message with the role 'user'.")
-    wanted = _wanted(row, layout, key, reply, "\n".join(turn["content"] for turn in messages))
+    wants_list = as_json or any(asks_for_a_list(turn["content"]) for turn in messages)
+    wanted = _wanted(row, layout, key, reply, wants_list)
     if options.texts and (len(wanted.answers) > 1 or wanted.match):
         raise InputError("a multiple-choice question takes one answer, and no assertions. Give the option's letter.")
     tools, group = layout.only(row, "tools"), layout.only(row, "group")
@@ -98,9 +103,9 @@ def _read(row: Row, layout: Columns, system: str | None) -> _Read:
     return _Read(row.place, example, options)
 
 
-def _wanted(row: Row, layout: Columns, key: str | None, reply: Message | None, asked: str) -> Wanted:
+def _wanted(row: Row, layout: Columns, key: str | None, reply: Message | None, wants_list: bool) -> Wanted:
     holders = [*([key] if key else []), *layout.cells(row, "accepted")]
-    answers = [each for name in holders for each in answers_in(row.cells[name], name, layout.used[name], asked)]
+    answers = [each for name in holders for each in answers_in(row.cells[name], name, layout.used[name], wants_list)]
     if reply:
         replied = result_of(answer_in(reply))
         if answers and replied not in answers:

@@ -1,5 +1,6 @@
 """Text that the user supplies: the text for KL divergence, and raw prompts."""
 
+import codecs
 import os
 import re
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import InputError
+from ggufprobe.base.folders import expanded
 
 MAX_BYTES = 64_000_000
 MAX_PROMPTS = 10_000
@@ -31,10 +33,10 @@ _OTHER_FORMATS = (
 
 def read_text(path: str | os.PathLike[str]) -> str:
     """The text of a file or a pipe, with every line ending in a line feed."""
-    data = _read_bytes(Path(path))
+    data = _read_bytes(expanded(path))
     try:
-        # Strictly: a guessed encoding can change the user's words without a sign.
-        text = data.decode("utf-8-sig")
+        # Strictly, and by the file's own mark: a guessed encoding can change the user's words without a sign.
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}, is not UTF-8 text. {_ENCODING_REMEDY}") from error

@@ -71,7 +71,7 @@ def read_task(
     options.within(max_tokens, "--max-tokens", 1, 2**17)
     mode = options.choices(reasoning, "--reasoning", options.SWITCH)
 
-    found = _examples(examples, columns, system, context)
+    found = _examples(examples, columns, system, context, as_json=match == "json")
     whole_text = builtin.default_text() if text is None else read_text(text)
     material = Material(
         examples=found.examples,
@@ -108,12 +108,12 @@ def read_task(
 
 
 def _examples(
-    examples: Examples | None, columns: str | Mapping[str, str] | None, system: File | None, context: int
+    examples: Examples | None, columns: str | Mapping[str, str] | None, system: File | None, context: int, as_json: bool
 ) -> ExampleSet:
     if examples is not None:
         prompt = None if system is None else read_text(system).strip()
         return read_examples(
-            examples, columns=columns, system=prompt, most_characters=MOST_CHARACTERS_A_TOKEN * context
+            examples, columns=columns, system=prompt, most_characters=MOST_CHARACTERS_A_TOKEN * context, as_json=as_json
         )
     if columns or system is not None:
         raise InputError(f"{'--columns' if columns else '--system'} applies to your own examples. Add --examples FILE.")
