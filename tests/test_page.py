@@ -15,6 +15,7 @@ from msgspec.structs import replace
 import ggufprobe
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.estimate import Estimate
+from ggufprobe.records.memory import Pool
 from ggufprobe.records.quality import Answer, AtDepth
 from ggufprobe.records.record import Budget
 from ggufprobe.render import charts, page
@@ -145,6 +146,23 @@ def test_cache_types_of_one_file_lead_with_depth():
     )
     assert klds == [[0.01, 0.04], [0.02, 0.08]]
     assert recalls == [[100, 100], [100, 87.5], [100, 75]]
+
+
+def test_only_the_reference_is_called_so_when_it_failed():
+    record = compared()
+    record.models[0].quality = None
+    record.models[1].quality.depths = [AtDepth(1000, None, 8, 7)]
+    record.models[2].quality = None
+    assert drawn(record, "depth-recall").get_legend_handles_labels()[1] == ["Q8_0"]
+
+
+def test_the_ram_available_is_not_drawn_across_what_a_gpu_holds():
+    record = compared()
+    for entry in record.models:
+        entry.memory.available_bytes = 10**8
+    assert "available" in drawn(record, "needs").get_legend_handles_labels()[1]
+    record.models[0].memory.pools = [Pool(name, 10**7, 0, 0, 10**7) for name in ("RAM", "CUDA0")]
+    assert "available" not in drawn(record, "needs").get_legend_handles_labels()[1]
 
 
 def test_the_page_names_the_model_once_and_its_files_by_their_formats():

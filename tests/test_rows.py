@@ -10,6 +10,7 @@ from made_records import HOSTILE, bench, compared, timed
 from tiny_models import write_model
 
 import ggufprobe
+from ggufprobe.records.quality import AtDepth
 from ggufprobe.render.charts import sections
 
 RECORDS = sorted((Path(__file__).parent / "records" / "schema-1").iterdir())
@@ -35,6 +36,28 @@ def test_a_comparison_has_a_row_for_each_file():
         (row["model"], row["recommended"], row["kld_mean"], row["prefill_tokens_per_s"]) for row in compared().rows()
     ]
     assert shown == [("F16", False, None, 240), ("Q8_0", True, 0.002, 420), ("Q4_K_M", False, 0.06, 380)]
+
+
+def test_a_files_row_has_its_figures_at_depth():
+    record = compared()
+    for entry in record.models:
+        entry.quality.depths = [AtDepth(4096, entry.quality.kld, 8, 7)]
+    assert [(row["d4096_kld_mean"], row["d4096_recalled"]) for row in record.rows()] == [
+        (None, 7),
+        (0.002, 7),
+        (0.06, 7),
+    ]
+
+
+def test_joined_runs_have_a_row_for_each_file_and_no_other():
+    record = compared()
+    record.lineup = ggufprobe.report(compared(), compared(), labels=["a", "b"]).lineup
+    assert [row["model"] for row in record.rows()] == ["F16", "Q8_0", "Q4_K_M"]
+
+
+def test_a_tuned_settings_row_says_how_it_fared():
+    record = ggufprobe.read_record(RECORDS[0].with_name("tune.json"))
+    assert [row["trial_total_s"] for row in record.rows()] == [entry.trial.total_s for entry in record.models]
 
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)

@@ -17,7 +17,7 @@ from ggufprobe.records.quality import Quality
 from ggufprobe.records.rows import Row, rows_of
 from ggufprobe.records.section import Section
 from ggufprobe.records.settings import Settings
-from ggufprobe.records.speed import Speed, Trace
+from ggufprobe.records.speed import Phase, Speed, Trace
 from ggufprobe.records.tuning import Draft, Trial, Tuning
 
 SCHEMA = 1
@@ -52,6 +52,9 @@ class Entry(Section):
     server_command: str | None = None  # the llama-server line that runs it as it was placed
     notes: list[str] = []
     trial: Trial | None = None
+
+    def first_speed(self, phase: Phase) -> Speed | None:
+        return next((row for row in self.speed if row.phase == phase), None)
 
 
 class Comparison(Section):
@@ -116,6 +119,11 @@ class Record(Section, kw_only=True):
     sensitivity: list[Sensitivity] = []  # worst first
     probing: Probing | None = None
     mix: Mix | None = None
+
+    @property
+    def is_by_replies(self) -> bool:
+        """Whether KL on the reference's replies takes the place of KL on the text."""
+        return self.budget is not None and self.budget.basis == "replies"
 
     def rows(self) -> list[Row]:
         """One dictionary for each test or file, as `-o rows` prints them and `pandas.DataFrame` takes them."""

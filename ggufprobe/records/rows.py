@@ -29,7 +29,7 @@ def _rows(record: "Record") -> Iterator[Row]:
     if record.command == "sensitivity":
         yield from map(_flat, record.sensitivity)
         return
-    if record.lineup:
+    if record.lineup and not record.models:  # runs of `compare` that were joined have both, and a row for each file
         sources = {source.source: source for source in record.lineup.sources}
         for standing in record.lineup.standings:
             yield _standing(standing) | _machine(
@@ -60,8 +60,17 @@ def _results(record: "Record", entry: "Entry") -> Iterator[Row]:
     elif entry.inspection and entry.inspection.tensors:
         yield from (_flat(tensor, "tensor_") for tensor in entry.inspection.tensors)
     else:
-        results = _flat(entry.verdict, "verdict_") | _flat(entry.quality) | _speeds_side_by_side(entry)
+        results = _flat(entry.verdict, "verdict_") | _flat(entry.quality) | _depths_side_by_side(entry)
+        results |= _flat(entry.trial, "trial_") | _speeds_side_by_side(entry)
         yield chosen | results | settings | {"error": entry.error}
+
+
+def _depths_side_by_side(entry: "Entry") -> Row:
+    row: Row = {}
+    for at in (entry.quality and entry.quality.depths) or []:
+        row |= _estimate(at.kld.mean if at.kld else None, f"d{at.depth}_kld_mean")
+        row |= {f"d{at.depth}_asked": at.asked, f"d{at.depth}_recalled": at.recalled}
+    return row
 
 
 def _speeds_side_by_side(entry: "Entry") -> Row:

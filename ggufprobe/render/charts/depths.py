@@ -29,7 +29,7 @@ def charts(record: Record) -> Iterator[Chart]:
         if points := {at.depth: at.kld.mean for at in depths if at.kld}:
             klds.append(Line(index, name, points))
         if shares := {at.depth: Estimate(100 * at.recalled / at.asked) for at in depths if at.asked}:
-            recalls.append(Line(index, name if points else f"{name} (reference)", shares))
+            recalls.append(Line(index, name if index else f"{name} (reference)", shares))
     if klds:
         caption = "Each figure is for the tokens just before that depth. Lower is better. Bars are 95% intervals."
         chart = Chart("depth-kld", "KL against depth", caption, partial(_draw_klds, klds, divergence.limit_of(record)))

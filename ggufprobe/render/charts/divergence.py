@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 LEAST_SHOWN = 1e-6  # a KL under this is drawn as 0
 
 
-def is_by_replies(record: Record) -> bool:
-    return record.budget is not None and record.budget.basis == "replies"
-
-
 def limit_of(record: Record) -> float | None:
     if not record.budget:
         return None

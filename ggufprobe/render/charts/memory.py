@@ -87,7 +87,8 @@ def _draw_needs(needs: list[tuple[str, Memory]], axes: "Axes") -> None:
         axes.annotate(units.size(total), (left, row), (4, 0), textcoords="offset points", va="center", fontsize=9)
     right = 1.3 * max(totals)
     available = min((memory.available_bytes for _, memory in needs if memory.available_bytes), default=right)
-    if available < right:
+    # That is RAM alone, and says nothing of a bar that holds a device's share too.
+    if available < right and all(len(memory.pools) <= 1 for _, memory in needs):
         axes.axvline(available / scale, color=canvas.INK, linestyle="--", linewidth=1.2, label="available")
     canvas.name_rows(axes, [name for name, _ in needs])
     axes.set(xlim=(0, right / scale), xlabel=f"memory, {unit}")

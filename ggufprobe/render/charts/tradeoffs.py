@@ -36,7 +36,7 @@ def by_size(record: Record) -> Iterator[Chart]:
 
 
 def by_speed(record: Record) -> Iterator[Chart]:
-    points = _points(record, lambda entry: next((r.tokens_per_s for r in entry.speed if r.phase == "decode"), None))
+    points = _points(record, lambda entry: row.tokens_per_s if (row := entry.first_speed("decode")) else None)
     if len(points) > 1:
         yield _chart(record, points, "speed", "decode, tokens/s", more_is_better=True)
 
@@ -54,7 +54,7 @@ def _points(record: Record, x_of: Callable[[Entry], Estimate | None]) -> list[Po
     points = []
     for index, entry in enumerate(record.models[:MOST_POINTS]):
         quality = entry.quality or Quality()
-        kld = quality.reply_kld if divergence.is_by_replies(record) else quality.kld
+        kld = quality.reply_kld if record.is_by_replies else quality.kld
         if (kld or index == 0) and (x := x_of(entry)):
             points.append(Point(index, entry.name, x, kld.mean if kld else Estimate(0), quality.different_model))
     return points
@@ -64,7 +64,7 @@ def _chart(record: Record, points: list[Point], against: str, x_title: str, more
     chosen = record.recommendation.name if record.recommendation else None
     labels = [_label(point, chosen) for point in sorted(points, key=lambda point: point.name != chosen)]
     best = frontier([point for point in points if not point.is_other_model], more_is_better)
-    y_title = "KL on the reference's replies" if divergence.is_by_replies(record) else "KL from the reference"
+    y_title = "KL on the reference's replies" if record.is_by_replies else "KL from the reference"
     caption = f"Lower {'right' if more_is_better else 'left'} is better. "
     caption += "The frontier joins the files that no other beats on both. Bars are 95% intervals."
     if len(record.models) > MOST_POINTS:

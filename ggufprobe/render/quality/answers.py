@@ -1,6 +1,5 @@
 """Each file's answers: those that changed, the counts, and what the examples can show."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from ggufprobe.base.intervals import SIGNIFICANCE
@@ -8,10 +7,20 @@ from ggufprobe.base.units import UNKNOWN, counted, figure, ruled_out
 from ggufprobe.records.quality import Answer, Answers
 from ggufprobe.records.record import Record
 from ggufprobe.render.document import Block, Items, Paragraph
-from ggufprobe.render.quality.shared import MOST_PROMPTS, Names, alike_pairs, more, quoted, sections_of, side_by_side
+from ggufprobe.render.quality.shared import (
+    MOST_PROMPTS,
+    Names,
+    alike_pairs,
+    first_few,
+    more,
+    quoted,
+    sections_of,
+    side_by_side,
+)
 from ggufprobe.render.views import cells
 
 BRIEF_ANSWERS = 3  # for each file
+BRIEF_LABELS = 10
 MOST_GROUPS = 8
 FEW_RIGHT_SHARE = 0.1  # a reference that gets no more than this right has too little to lose
 PROMPT_CHARACTERS = 400
@@ -28,11 +37,11 @@ def section(record: Record, names: Names, details: bool = True) -> Iterator[Bloc
             yield from _changes(each, reference, name, reference_name, details)
         yield from _caveats(reference, reference_name)
     yield from _counts(record, names, everyone, details)
-    yield from _labels(everyone)
+    yield from _labels(everyone, details)
     yield from _how_asked(everyone[0][1], details)
     if details and (alike := alike_pairs(record, names, "answers")):
         every = len(alike) == len(found) * (len(found) - 1) // 2 > 1
-        pairs = "any two candidates" if every else "; ".join(alike)
+        pairs = "any two candidates" if every else first_few(alike, "; ")
         yield Paragraph(f"These answers cannot tell apart {pairs}.", "aside")
 
 
@@ -90,7 +99,8 @@ def _caveats(reference: Answers, name: str) -> Iterator[Block]:
 
 def _counts(record: Record, names: Names, everyone: list[tuple[str, Answers]], details: bool) -> Iterator[Block]:
     first = everyone[0][1]
-    groups = list(Counter(answer.group for answer in first.details if answer.group))[:MOST_GROUPS]
+    all_groups = list(dict.fromkeys(answer.group for answer in first.details if answer.group))
+    groups = all_groups[:MOST_GROUPS]
     # In the details, it has a section of its own.
     on_replies = {} if details else dict(sections_of(record, names, lambda quality: quality.reply_kld)[1])
     rows = [
@@ -106,6 +116,8 @@ def _counts(record: Record, names: Names, everyone: list[tuple[str, Answers]], d
     title = "right" if first.scored_against == "expected" else "same words"
     if first.scored_against != "expected" or any(cell not in ("", UNKNOWN) for row in rows for cell in row[2:]):
         yield from cells.table(["", title, *groups, *_COUNTS, "KL on the replies"], rows)  # else the first table has it
+    if len(all_groups) > len(groups):
+        yield Paragraph(f"These are the first {len(groups)} of {len(all_groups):,} groups: --json has all.", "aside")
     if first.source == "examples" and first.commonest is not None and first.commonest_count:
         commonest = quoted(first.commonest, whole=False)
         yield Paragraph(f"Always answering {commonest} would get {first.commonest_count} of {first.total}.")
@@ -128,16 +140,25 @@ def _right_in(answers: Answers, group: str) -> str:
     return UNKNOWN if answers.right is None else f"{sum(answer.right is True for answer in own)}/{len(own)}"
 
 
-def _labels(everyone: list[tuple[str, Answers]]) -> Iterator[Block]:
+def _labels(everyone: list[tuple[str, Answers]], details: bool) -> Iterator[Block]:
     def given(answers: Answers, label: str) -> str:
         counts = answers.labels.get(label)
         return f"{counts.given} ({counts.right} right)" if counts else UNKNOWN
 
+    def spread(label: str) -> int:
+        rights = [each.labels[label].right for _, each in everyone if label in each.labels]
+        return max(rights) - min(rights)
+
+    labels = everyone[0][1].labels
+    shown = sorted(labels, key=spread, reverse=True)[: None if details else BRIEF_LABELS]
     rows = [
         [label, str(counts.expected), *(given(each, label) for _, each in everyone)]
-        for label, counts in everyone[0][1].labels.items()
+        for label, counts in labels.items()
+        if label in shown
     ]
-    return cells.table(["label", "expected", *(f"{name} gave" for name, _ in everyone)], rows)
+    yield from cells.table(["label", "expected", *(f"{name} gave" for name, _ in everyone)], rows)
+    if len(shown) < len(labels):
+        yield Paragraph(f"The files differ most on these {len(shown)} of {len(labels)} labels.", "aside")
 
 
 def _how_asked(answers: Answers, details: bool) -> Iterator[Block]:
@@ -145,9 +166,7 @@ def _how_asked(answers: Answers, details: bool) -> Iterator[Block]:
         return
     if list(answers.columns_used.items()) not in ([], [("prompt", "prompt")]) or answers.columns_left:
         used = ", ".join(f"{quoted(name)} as {role}" for name, role in answers.columns_used.items())
-        left = ", ".join(map(quoted, answers.columns_left[:MOST_GROUPS]))
-        rest = len(answers.columns_left) - MOST_GROUPS
-        left += f" and {rest} more" if rest > 0 else ""
+        left = first_few(list(map(quoted, answers.columns_left)), ", ")
         yield Paragraph(f"Columns used: {used}." + (f" Left out: {left}." if left else ""), "aside")
     if prompt := answers.first_prompt:
         if not details and len(prompt) > PROMPT_CHARACTERS:

@@ -11,11 +11,12 @@ from ggufprobe.render.views import cells
 
 def section(record: Record, names: Names) -> Iterator[Block]:
     found = [(names[each.name], at) for each in record.models if each.quality for at in each.quality.depths or []]
+    reference = names[record.models[0].name]
     rows = [
         [
             f"{at.depth:,}",
             name,
-            cells.with_range(at.kld.mean, 2) if at.kld else "(ref)",
+            cells.with_range(at.kld.mean, 2) if at.kld else "(ref)" if name == reference else UNKNOWN,
             f"{at.recalled} of {at.asked}" if at.asked else UNKNOWN,
         ]
         for name, at in sorted(found, key=lambda pair: pair[1].depth)

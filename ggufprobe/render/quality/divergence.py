@@ -6,7 +6,7 @@ from ggufprobe.base.units import counted, figure
 from ggufprobe.records.quality import Kld
 from ggufprobe.records.record import Record
 from ggufprobe.render.document import Block, Paragraph, Table
-from ggufprobe.render.quality.shared import Names, alike_pairs, quoted, sections_of
+from ggufprobe.render.quality.shared import Names, alike_pairs, first_few, quoted, sections_of
 from ggufprobe.render.views import cells
 
 
@@ -17,7 +17,7 @@ def on_text(record: Record, names: Names) -> Iterator[Block]:
         yield Paragraph(
             f"Scored in windows of {kld.window_tokens} tokens from a text of {kld.text_tokens:,}"
             + ("." if kld.protocol == "windows" else f", as {kld.protocol} scores them.")
-            + (f" These cannot be told apart by KL: {'; '.join(alike)}." if alike else ""),
+            + (f" These cannot be told apart by KL: {first_few(alike, '; ')}." if alike else ""),
             "aside",
         )
         yield from _worst(found, names[record.models[0].name])

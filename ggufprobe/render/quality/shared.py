@@ -11,6 +11,7 @@ Section = TypeVar("Section")
 Names = dict[str, str]
 
 MOST_PROMPTS = 100  # in one list
+MOST_NAMED = 8  # in one sentence
 BRIEF_CHARACTERS = 76
 LEAD_CHARACTERS = 20
 
@@ -39,6 +40,11 @@ def side_by_side(old: str, new: str, whole: bool) -> list[str]:
 def more(hidden: int, details: bool = True) -> list[list[str]]:
     """The last item of a list that was cut."""
     return [[f"{hidden} more: {'--json has them all' if details else 'add --details'}."]] if hidden > 0 else []
+
+
+def first_few(texts: list[str], between: str) -> str:
+    rest = len(texts) - MOST_NAMED
+    return between.join([*texts[:MOST_NAMED], f"and {rest:,} more"] if rest > 0 else texts)
 
 
 def alike_pairs(record: Record, names: Names, measure: str) -> list[str]:

@@ -82,7 +82,7 @@ def footer(record: Record) -> Paragraph:
     facts = [
         shared_name([entry.name for entry in record.models]),
         machine.processor,
-        f"threads {', '.join(map(str, threads))}",
+        f"threads {', '.join(map(str, threads))}" if threads else None,
         f"reads {with_margin(machine.read_bytes_per_s.scaled(1e-9))} GB/s" if machine.read_bytes_per_s else None,
         machine.engine.version if machine.engine else None,
     ]

@@ -8,7 +8,6 @@ from ggufprobe.base.units import UNKNOWN
 from ggufprobe.records.contents import FileFacts
 from ggufprobe.records.quality import Quality
 from ggufprobe.records.record import Entry, Record
-from ggufprobe.records.speed import Speed
 from ggufprobe.render.document import Block, Command, Heading, Items, Paragraph
 from ggufprobe.render.quality import answers, depths, divergence, drift, odds
 from ggufprobe.render.views import cells
@@ -25,7 +24,7 @@ MORE = "--details shows all the evidence, now or with `ggufprobe report RUN --de
 def view(record: Record, details: bool) -> list[Block]:
     names = cells.names_of(record)
     blocks: list[Block] = [Paragraph(record.recommendation.reason, "lead")] if record.recommendation else []
-    kld = "KL on replies" if _by_replies(record) else "KL"
+    kld = "KL on replies" if record.is_by_replies else "KL"
     columns = ["", "size", "bits", "needs", "prefill/s", "decode/s", kld, "same top word", "answers"]
     blocks += cells.table(columns, [[names[entry.name], *_summary(entry, record)] for entry in record.models])
     if verdicts := list(_verdicts(record, names)):
@@ -55,10 +54,6 @@ def _headed(sections: dict[Heading, Iterator[Block]]) -> Iterator[Block]:
             yield from [heading, *shown]
 
 
-def _by_replies(record: Record) -> bool:
-    return record.budget is not None and record.budget.basis == "replies"
-
-
 def _answers_matter(record: Record) -> bool:
     """The user's own always do. The built-in ones do when they stand in for KL, or have failed a file."""
     qualities = [entry.quality for entry in record.models if entry.quality]
@@ -84,19 +79,15 @@ def _asides(record: Record, names: dict[str, str]) -> Iterator[Block]:
         yield Paragraph(ABOUT_KL, "aside")
 
 
-def _row(entry: Entry, phase: str) -> Speed | None:
-    return next((row for row in entry.speed if row.phase == phase), None)
-
-
 def _contexts(record: Record) -> str:
     return ", ".join(dict.fromkeys(str(entry.settings.context) for entry in record.models if entry.settings))
 
 
 def _summary(entry: Entry, record: Record) -> list[str]:
     file, found = entry.file or FileFacts(), entry.quality or Quality()
-    prefill, decode = _row(entry, "prefill"), _row(entry, "decode")
+    prefill, decode = entry.first_speed("prefill"), entry.first_speed("decode")
     missing = "(ref)" if entry is record.models[0] else UNKNOWN
-    kld, scored = found.reply_kld if _by_replies(record) else found.kld, found.answers
+    kld, scored = found.reply_kld if record.is_by_replies else found.kld, found.answers
     return [
         units.size(file.bytes),
         f"{file.bits_per_weight:.1f}" if file.bits_per_weight else UNKNOWN,

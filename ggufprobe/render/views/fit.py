@@ -122,7 +122,7 @@ def _ladder(record: Record) -> Iterator[Block]:
     rows = []
     for entry in sorted(record.models, key=lambda entry: (_model_size(entry), _size_of(entry)), reverse=True):
         memory = entry.memory or Memory()
-        decode = next((each for each in entry.speed if each.phase == "decode"), None)
+        decode = entry.first_speed("decode")
         rows.append(
             [
                 names[entry.name],
