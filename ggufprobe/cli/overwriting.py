@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from ggufprobe.base.errors import ProbeError
+from ggufprobe.base.folders import expanded
 from ggufprobe.base.overwriting import is_gguf, refuse_overwriting
 from ggufprobe.render.card_files import chart_path, is_card
 
@@ -26,7 +27,7 @@ def check_files(context: click.Context) -> None:
     given = [
         (parameter, text) for parameter in context.command.params for text in _texts(context.params.get(parameter.name))
     ]
-    outputs = [(option, _path(text)) for parameter, text in given if (option := _output_option(parameter))]
+    outputs = [(option, expanded(text)) for parameter, text in given if (option := _output_option(parameter))]
     outputs += [
         ("--save's chart", chart_path(path)) for option, path in outputs if option == "--save" and is_card(path)
     ]
@@ -43,10 +44,6 @@ def _texts(value: object) -> list[str]:
     return [os.fspath(each) for each in values if isinstance(each, str | os.PathLike)]
 
 
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-
-
 def _names(text: str) -> list[str]:
     """A value may be one name, or a list of them."""
     return list(dict.fromkeys([text, *filter(None, map(str.strip, text.split(",")))]))
@@ -59,7 +56,7 @@ def _inputs(names: list[tuple[click.Parameter, str]], outputs: list[Path]) -> It
     # Finding a model's files can take a search of a folder, or a question to the hub.
     models_at_risk = any(map(is_gguf, outputs))
     for parameter, name in names:
-        yield _path(name)
+        yield expanded(name)
         with suppress(ProbeError):
             if isinstance(parameter.type, RecordName):
                 yield from record_files(name)
@@ -72,7 +69,7 @@ def _model_files(name: str) -> Iterator[Path]:
     from ggufprobe.sources.locate import open_models
     from ggufprobe.sources.search import gguf_files
 
-    if os.path.isdir(_path(name)):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        yield from (path.with_name(shard) for path in gguf_files(_path(name)) for shard in shard_names(path.name))
+    if os.path.isdir(expanded(name)):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        yield from (path.with_name(shard) for path in gguf_files(expanded(name)) for shard in shard_names(path.name))
     else:
         yield from (path for model in open_models(name, download=False) for path in model.paths)

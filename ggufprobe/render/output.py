@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from ggufprobe.base.errors import InputError
-from ggufprobe.base.folders import atomically, writing
+from ggufprobe.base.folders import atomically, expanded, writing
 from ggufprobe.base.overwriting import is_gguf
 from ggufprobe.records.record import Record
 from ggufprobe.records.store import to_json
@@ -94,7 +94,7 @@ def is_slow_to_write(path: Path) -> bool:
 
 def check_target(path: str | os.PathLike[str]) -> None:
     """Raises now what `save` would raise after the run."""
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    path = expanded(path)
     if path.suffix.lower() not in (extensions := [*TEXT_FORMATS, *PICTURES]):
         raise InputError(f"Cannot tell what to write to {path}. End its name with one of {', '.join(extensions)}.")
     with writing(path, "Choose a folder that exists and that you may write to."):
@@ -113,7 +113,7 @@ def save(record: Record, path: str | os.PathLike[str], *, details: bool = False)
     """
     check_target(path)
     extension = Path(path).suffix.lower()
-    target = Path(path).expanduser()
+    target = expanded(path)
     if extension in PICTURES:
         files = {target: _picture(record, path)}
     elif card_files.is_card(target) and record.command in CARD_COMMANDS and record.models:

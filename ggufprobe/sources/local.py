@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from ggufprobe.base.errors import InputError
+from ggufprobe.base.folders import expanded
 from ggufprobe.header.model_file import ModelFile, read_model
 from ggufprobe.header.source import LocalFile
 from ggufprobe.sources.choosing import gguf_sets, projectors_of
@@ -18,7 +19,7 @@ _LIKE_A_REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.gguf)(?::[\w.-]+)?", re.ASC
 
 
 def on_disk(name: str) -> list[Located]:
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    path = expanded(name)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         return _in_folder(path, name)
     if _LIKE_A_REPO.fullmatch(name) and not os.path.lexists(path):
