@@ -28,7 +28,9 @@ compare_options = flags.stacked(
     click.option("--examples", type=FILE, help="Your own prompts, with or without answers: CSV, JSON, text, ..."),
     click.option("--columns", metavar="ROLE=NAME,...", help="Which column is which: prompt=Text,expected=Label."),
     click.option("--system", type=FILE, help="A system prompt for all the examples."),
-    click.option("--match", metavar="MODE", help="auto, exact, contains, starts-with, number, regex or json."),
+    click.option(
+        "--match", metavar="MODE", help="auto, exact, contains, icontains, starts-with, number, regex or json."
+    ),
     click.option(
         "--max-tokens", type=int, help="The longest answer.  [default: 256; 2048 with reasoning; built-in 32]"
     ),
