@@ -5,6 +5,7 @@ click.Group(
     commands=[
         peers.command,
         commands.command,
+        commands.runs,
         devices.command,
         gate.command,
         headers.command,

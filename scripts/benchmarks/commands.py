@@ -1,9 +1,8 @@
-"""Every command that has no peer, and its Python call, on a small and a large input."""
+"""Every command and its Python call, on a small and a large input."""
 
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ from ggufprobe.memory.standin import write_standin
 from ggufprobe.sources.locate import open_models
 
 ROUNDS = 3
+RUNS = ["fit", "bench", "compare", "tune", "sensitivity", "mix"]
 # Prints the call's seconds, imports included, and the peak memory of this process. Linux only, for VmHWM.
 CALL = """
 import time; start = time.perf_counter()
@@ -72,9 +72,9 @@ def copies_of_record(record: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-def measure(name: str, arguments: list[object], call: str) -> None:
-    seconds = statistics.median(run(GGUFPROBE, *arguments).seconds for _ in range(ROUNDS))
-    called = subprocess.check_output([sys.executable, "-c", CALL.format(call=call)], text=True).split()
+def measure(name: str, arguments: list[object], call: str, rounds: int = ROUNDS) -> None:
+    seconds = statistics.median(run(GGUFPROBE, *arguments).seconds for _ in range(rounds))
+    called = run(sys.executable, "-c", CALL.format(call=call)).output.split()
     row(name, f"{seconds:.2f} s", f"{float(called[0]):.2f} s", f"{int(called[1]) * 1024 / 1e6:.0f} MB")
 
 
@@ -82,7 +82,7 @@ def measure(name: str, arguments: list[object], call: str) -> None:
 @click.argument("small", nargs=2, type=FILE, metavar="SMALL-F16 SMALL-Q4_K_M")
 @click.argument("large", nargs=2, type=FILE, metavar="LARGE-F16 LARGE-Q4_K_M")
 def command(small: tuple[Path, Path], large: tuple[Path, Path]) -> None:
-    """The other commands, on small and large inputs. It needs 1 GB of temporary space."""
+    """The commands that load no model, on small and large inputs. It needs 1 GB of temporary space."""
     heading("Work", "Command", "Python", "Its peak memory")
     measure("`--help`; `import ggufprobe`", ["--help"], "__version__")
     measure("`formats`", ["formats"], "formats()")
@@ -105,3 +105,30 @@ def command(small: tuple[Path, Path], large: tuple[Path, Path]) -> None:
         for count in 10, 100:
             folder = str(copies_of_record(scratch / "run.json", scratch / f"runs-{count}", count))
             measure(f"`report`, {count} records", ["report", folder], f"report({folder!r})")
+
+
+@click.command("runs")
+@click.argument("exact", type=FILE, metavar="F16")
+@click.argument("rounded", type=FILE, metavar="Q4_K_M")
+@click.option("--only", multiple=True, type=click.Choice(RUNS), default=RUNS)
+@click.option("--time", "seconds", default=20, show_default=True, help="For `tune`, `sensitivity` and `mix`.")
+def runs(exact: Path, rounded: Path, only: list[str], seconds: int) -> None:
+    """The commands that run the engine, once each, with nothing reused."""
+    heading("Work", "Command", "Python", "Its peak memory, without the workers")
+    big, small = repr(str(exact)), repr(str(rounded))
+    with tempfile.TemporaryDirectory() as scratch:
+        first, second = Path(scratch, "first.gguf"), repr(str(Path(scratch, "second.gguf")))
+        works = {
+            "fit": ([rounded, "--speed"], f"{small}, speed=True"),
+            "bench": ([rounded], small),
+            "compare": ([exact, rounded, "--quick", "--fresh"], f"{big}, {small}, quick=True, fresh=True"),
+            "tune": ([rounded, "--time", seconds], f"{small}, time={seconds}"),
+            "sensitivity": ([exact, "--time", seconds, "--fresh"], f"{big}, time={seconds}, fresh=True"),
+            "mix": (
+                [exact, "--like", rounded, "--out", first, "--time", seconds, "--fresh"],
+                f"{big}, like={small}, out={second}, time={seconds}, fresh=True",
+            ),
+        }
+        for name in only:
+            arguments, keywords = works[name]
+            measure(f"`{name}`, {rounded.name}", [name, *arguments], f"{name}({keywords})", rounds=1)
