@@ -163,3 +163,16 @@ def test_a_saved_run_is_judged_again_and_runs_against_one_reference_make_one_tab
         report(first, compare(tiny.Q8_0, tiny.Q4_0, **SMALL), max_kld=1)
     with pytest.raises(InputError, match="compare"):
         report(ggufprobe.formats(), max_kld=1)
+
+
+def test_references_that_differ_where_the_fingerprint_does_not_look_are_not_joined(tiny, tmp_path):
+    edited = tmp_path / "edited.gguf"
+    edited.write_bytes(tiny.F16.read_bytes()[:-2048] + bytes(2048))
+    first = compare(tiny.F16, tiny.Q8_0, save_reference=tmp_path / "a.ref", **SMALL)
+    other, copied, carried = (compare(each, tiny.Q4_0, **SMALL) for each in (edited, tiny.copy, tmp_path / "a.ref"))
+    assert first.models[0].file.fingerprint == other.models[0].file.fingerprint
+    for run in first, carried:
+        with pytest.raises(InputError, match="one reference"):
+            report(run, other, max_kld=1)
+    assert report(first, other).command == "report"
+    assert len(report(first, copied, carried, max_kld=1).models) == 3

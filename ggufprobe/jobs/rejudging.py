@@ -53,7 +53,8 @@ def share_a_reference(records: Sequence[Record]) -> bool:
     if any(record.command != "compare" or not record.models for record in records):
         return False
     found = {(_identity(record.models[0]), record.material, _basis(record)) for record in records}
-    return len(records) == 1 or (len(found) == 1 and records[0].material is not None)
+    checksums = {file.checksum for record in records if (file := record.models[0].file) and file.checksum}
+    return len(records) == 1 or (len(found) == 1 and len(checksums) <= 1 and records[0].material is not None)
 
 
 def adds_files(records: Sequence[Record]) -> bool:

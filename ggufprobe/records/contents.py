@@ -59,6 +59,7 @@ class FileFacts(Section):
     vocabulary: int | None = None
     types: dict[str, Share] = {}
     layer_map: dict[str, list[str | None]] = {}  # role -> the tensor type in each layer
+    checksum: str | None = None  # of every byte, adapters included. Only `compare`'s reference has one.
 
 
 class SizePart(Section):

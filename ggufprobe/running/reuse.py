@@ -17,8 +17,11 @@ MEASURING_PACKAGES = ("engine", "parts", "quantize")
 
 def file_key(file: ModelFile, settings: Settings) -> str:
     """Take it before the file is loaded. The fingerprint only samples the weights, so any write counts too."""
-    adapters = [Path(path).expanduser() for path in settings.lora]
-    return key_of(fingerprint(file), stamps([*file.paths, *file.adapters, *adapters]))
+    return key_of(fingerprint(file), stamps(weight_files(file, settings)))
+
+
+def weight_files(file: ModelFile, settings: Settings) -> list[Path]:
+    return [*file.paths, *file.adapters, *(Path(path).expanduser() for path in settings.lora)]
 
 
 def engine_key(machine: Machine) -> str:

@@ -30,6 +30,7 @@ class Assembly:
     parts: Sequence[AnyPart]
     reference: str
     saved: SavedReference | None
+    checksum: str | None  # of the reference
     relations: Mapping[str, Relation]  # each entry's to the reference
     unreadable: Mapping[str, str]  # the error of each entry whose tokenizer failed
     task: Task
@@ -42,6 +43,7 @@ class Assembly:
         record = measured_record("compare", self.pool, timer)
         absent = [Entry(self.reference, settings=self.saved.settings, file=self.saved.facts)] if self.saved else []
         entries = [self._with_quality(entry) for entry in [*absent, *record.models]]
+        entries[0] = replace(entries[0], file=entries[0].file and replace(entries[0].file, checksum=self.checksum))
         timed = itertools.combinations(self.pool.plan.models, 2)
         speeds = [each for first, second in timed for each in timer.ratios(second, first)] if timer else []
         qualities = [each for pair in itertools.combinations(entries, 2) for each in _paired(*reversed(pair))]
