@@ -7,6 +7,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from peaks import assert_peaks_as_predicted
 from tiny_models import CACHE_HEADS, HEADS, LAYERS, WIDTH, write_model
 
 import ggufprobe
@@ -46,9 +47,6 @@ def test_llama_benchs_flags(tiny, cli):
             (n, d) for d in (0, 300) for n in (16, 32, 8)
         ]
         assert entry["settings"]["context"] == 512
-        memory = entry["memory"]
-        allowed_mib = 30 if entry["backend"] == "CPU" else 90  # a GPU's libraries load their kernels as they are used
-        assert memory["peak_rss_bytes"] == pytest.approx(memory["predicted_peak_rss_bytes"], abs=allowed_mib * 2**20)
         for row in entry["speed"]:
             uncounted = len(row["samples"]) * (row["phase"] == "decode")  # each slice's first token
             assert sum(sample["tokens"] for sample in row["samples"]) + uncounted == 2 * row["tokens"]
@@ -56,6 +54,7 @@ def test_llama_benchs_flags(tiny, cli):
             assert row["first_token_s"] > 0
         assert row["median_latency_s"] <= row["p99_latency_s"]
     assert [each["measure"] for each in record["comparisons"]][2:4] == ["tg8", "pp16 @ d300"]
+    assert_peaks_as_predicted(record)
 
 
 def test_a_prompt_and_its_reply_as_one_test_and_a_comma_in_a_name(tiny, cli, tmp_path):

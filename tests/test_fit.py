@@ -8,7 +8,7 @@ from gguf_files import LLAMA, Stored, write
 from tiny_models import CACHE_HEADS, HEADS, LAYERS, WIDTH, Type, write_model
 
 import ggufprobe
-from ggufprobe import InputError, fit
+from ggufprobe import InputError, ResourceError, fit
 from ggufprobe.base.estimate import Estimate
 from ggufprobe.jobs.fit.choice import recommend
 from ggufprobe.jobs.fit.sized import Sized
@@ -178,6 +178,21 @@ def test_a_projector_is_counted_and_loaded(tiny, tmp_path):
     assert ["--mmproj " in entry.server_command for entry in (beside, given, without)] == [True, True, False]
     with pytest.raises(InputError, match="takes a projector"):
         fit(model, mmproj=tiny.F16)
+
+
+def test_nothing_passes_without_a_projector_that_its_server_fails_to_send(tiny, tmp_path, monkeypatch):
+    projector = write(tmp_path / "p.gguf", [("general.architecture", "clip")], [Stored("v.w", (512, 512))]).read_bytes()
+    with serving_hub(monkeypatch, tmp_path / "hub") as hub:
+        hub.repos["o/r"] = {"m-Q8_0.gguf": tiny.Q8_0.read_bytes(), "mmproj-F32.gguf": projector}
+        send_file = hub.cdn.RequestHandlerClass.send_file
+
+        def busy_for_it(handler, file):
+            return handler.answer(502, {"Retry-After": "0"}) if file == projector else send_file(handler, file)
+
+        monkeypatch.setattr(hub.cdn.RequestHandlerClass, "send_file", busy_for_it)
+        with pytest.raises(ResourceError, match=r"--no-mmproj.*mmproj-F32\.gguf"):
+            fit("hf:o/r:Q8_0")
+        assert " --no-mmproj " in fit("hf:o/r:Q8_0", no_mmproj=True).models[0].server_command
 
 
 def test_a_repository_gets_one_answer_before_any_download(tmp_path, monkeypatch, cli):

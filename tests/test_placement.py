@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 from servers import serving
 
-from ggufprobe import InputError
+from ggufprobe import InputError, fit
 from ggufprobe.base.errors import EngineError
 from ggufprobe.engine.devices import describe_engine
 from ggufprobe.engine.dry_run import DryRun
@@ -13,6 +13,7 @@ from ggufprobe.engine.worker import Worker
 from ggufprobe.header.model_file import read_model
 from ggufprobe.header.source import LocalFile
 from ggufprobe.host.facts import describe_machine
+from ggufprobe.memory.advice import setting_remedies
 from ggufprobe.memory.capacity import capacity_of
 from ggufprobe.memory.placement import even_counts, place, step_down
 from ggufprobe.memory.sizer import Sizer
@@ -92,6 +93,38 @@ def test_each_step_down_asks_less_of_the_device_until_it_is_not_used(mixture, se
     assert len(asked_of_it) > 4
     assert asked_of_it == sorted(asked_of_it, reverse=True)
     assert last.devices == "none"
+
+
+def test_a_step_down_keeps_the_flags_that_were_given(mixture, server, second_server):
+    both = f"{server},{second_server}"
+    asked = Settings(**SMALL, rpc=both, devices="RPC0/RPC1", cpu_moe=1, tensor_split="1/2")
+    with sizing(mixture, both) as sizer:
+        placed = place(sizer, asked)
+        smaller = step_down(sizer, placed, asked)
+    assert (smaller.cpu_moe, smaller.tensor_split) == (1, "1/2")
+    assert 0 < smaller.gpu_layers < placed.gpu_layers
+
+
+def test_vram_goes_to_the_devices_that_are_used(dense, server, second_server):
+    (entry,) = fit(dense, vram="16MB", rpc=f"{server},{second_server}", devices="RPC1", **SMALL).models
+    assert (entry.placement, entry.memory.pools[1].available_bytes) == ("all on the GPU", 14_000_000)
+
+
+def test_a_remedy_that_leaves_the_device_says_so(dense, server):
+    with sizing(dense, server) as sizer:
+        sizer.capacity = sizer.capacity._replace(process_bytes={"RPC0": 10**9})  # as on a GPU that is full
+        remedies = setting_remedies(sizer, Settings(**SMALL, rpc=server, devices="RPC0", gpu_layers=99))
+        assert [remedy.change for remedy in remedies] == ["another offload: -dev none"]
+
+
+def test_the_ram_that_a_gpus_kernels_take_is_needed_only_by_what_runs_there(dense, server):
+    choices = [Settings(**SMALL, rpc=server, devices=devices, gpu_layers=2) for devices in ("RPC0", "none")]
+    with sizing(dense, server) as sizer:
+        before = [sizer.needed(each)["RAM"] for each in choices]
+        sizer.capacity = sizer.capacity._replace(
+            process_bytes={"RPC0": 1}, kernel_ram_bytes=sizer.allocate(choices[0]).kernel_bytes + 10**8
+        )
+        assert [sizer.needed(each)["RAM"] for each in choices] == [before[0] + 10**8, before[1]]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from peaks import assert_peaks_as_predicted
 
 import ggufprobe
 
@@ -15,8 +16,7 @@ def test_the_demo_on_the_real_model(cli, tmp_path):
     assert q8["quality"]["kld"]["perplexity"] < 60
     assert f16["quality"]["answers"]["right"] >= 10
     assert record["recommendation"]["name"] == q8["name"]
-    for memory in (entry["memory"] for entry in (f16, q8, q4)):
-        assert memory["peak_rss_bytes"] == pytest.approx(memory["predicted_peak_rss_bytes"], abs=30 * 2**20)
+    assert_peaks_as_predicted(record)
     assert "<svg" in (tmp_path / "demo.html").read_text(encoding="utf-8")
 
     with ggufprobe.load(next(tmp_path.glob("cache/demo/*-F16.gguf"))) as model:

@@ -10,7 +10,7 @@ from ggufprobe.engine.model import Model
 from ggufprobe.records.settings import Settings
 
 VOCABULARY, POSITIONS = 50_000, 60
-SETTINGS = Settings(context=512, threads=1, gpu_layers=0)
+SETTINGS = Settings(context=512, threads=1, gpu_layers=0, devices="none")  # a GPU would take only the larger batches
 
 
 def sampled_and_exact(reference, candidate):

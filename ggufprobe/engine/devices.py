@@ -9,7 +9,7 @@ from ggufprobe.base.errors import InputError
 from ggufprobe.engine import ggml, rpc
 from ggufprobe.engine.flags import shares_of
 from ggufprobe.engine.library import VERSION, llama
-from ggufprobe.engine.overhead import overhead_of
+from ggufprobe.engine.overhead import MODEL_KERNELS_FACTOR, overhead_of
 from ggufprobe.records.machine import Device, Engine
 from ggufprobe.records.memory import RAM
 from ggufprobe.records.settings import NO_DEVICES, Settings
@@ -61,8 +61,11 @@ def _with_overhead(device: int) -> Device:
         return replace(_describe(device), free_bytes=rpc.free_bytes(device))
     if _backend_of(device) in UNIFIED_BACKENDS or ggml.backend_dev_type(device) != GPU:
         return _describe(device)
-    overhead = overhead_of(device)
-    return replace(_describe(device), free_bytes=overhead.free_bytes, process_bytes=overhead.process_bytes)
+    free_bytes, process_bytes, ram_bytes = overhead_of(device)
+    kernel_ram_bytes = round(MODEL_KERNELS_FACTOR * ram_bytes)
+    return replace(
+        _describe(device), free_bytes=free_bytes, process_bytes=process_bytes, kernel_ram_bytes=kernel_ram_bytes
+    )
 
 
 def devices_for(settings: Settings) -> list[int]:

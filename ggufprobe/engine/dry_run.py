@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from ggufprobe.engine import c_breakdown, cpp_breakdown, ggml
+from ggufprobe.engine import c_breakdown, cpp_breakdown, ggml, overhead
 from ggufprobe.engine.c_breakdown import Weight
 from ggufprobe.engine.devices import SHARED, device_names, pool_of
 from ggufprobe.engine.flags import shares_of
@@ -41,6 +41,7 @@ class Allocation(NamedTuple):
     tensors: list[Placed]
     process_bytes: int  # the interpreter, the libraries and the vocabulary
     exact: bool
+    kernel_bytes: int = 0  # of `process_bytes`: a GPU's kernels, in a process that has run some already
 
 
 class DryRun:
@@ -68,7 +69,8 @@ class DryRun:
             parts += [(pool, Buffers(cache=count)) for pool, count in c_breakdown.cache_bytes(text).items()]
             parts += [(pool, Buffers(compute=n)) for pool, n in c_breakdown.logged_bytes(text, "compute").items()]
         llama().llama_free(context)
-        allocation = Allocation(_summed(parts), self._tensors, self._process_bytes, exact=self._library is not None)
+        exact = self._library is not None
+        allocation = Allocation(_summed(parts), self._tensors, self._process_bytes, exact, overhead.ram_taken())
         return _shared_out(allocation, settings) if SHARED in allocation.pools else allocation
 
     def close(self) -> None:

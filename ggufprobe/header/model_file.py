@@ -32,6 +32,7 @@ class ModelFile:
     source_name: str = ""  # the path, hf: or ollama: name that opens it again; a URL lacks its credentials and query
     adapters: list[Path] = field(default_factory=list)  # that Ollama would apply to it
     projector: "ModelFile | None" = None  # that would be loaded with it; one on the hub is never downloaded
+    projector_error: str | None = None  # why one that may be its projector could not be read
     hub: str | None = None  # the argument of llama.cpp's -hf that gives exactly this file
     hub_repo: str | None = None  # for --hf-repo, with
     hub_file: str | None = None  # --hf-file. All three are None if llama.cpp cannot fetch this file.

@@ -80,7 +80,8 @@ def setting_remedies(sizer: Sizer, asked: Settings) -> Iterator[Remedy]:
         changes.append(("a smaller micro-batch, with slower prompts: -ub 128", replace(asked, ubatch=128)))
     if sizer.devices(asked):
         moved = place(sizer, replace(asked, gpu_layers=None, cpu_moe=0))
-        changes.append((f"another offload: {moved.flag('gpu_layers')} {moved.flag('cpu_moe')}", moved))
+        undone = " -ncmoe 0" if asked.cpu_moe and not moved.cpu_moe else ""
+        changes.append((f"another offload: {moved.offload()}{undone}", moved))
     for change, changed in changes:
         if needed := needed_if_it_fits(sizer, changed):
             yield Remedy(change, needed)

@@ -1,7 +1,7 @@
 """Sizes many files quickly, in one worker at a time."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Self
 
 from ggufprobe.base.errors import EngineError, ResourceError
 from ggufprobe.engine import quantizer
-from ggufprobe.engine.devices import describe_engine
+from ggufprobe.engine.devices import describe_engine, device_names
 from ggufprobe.engine.dry_run import DryRun
 from ggufprobe.engine.worker import Worker
 from ggufprobe.header.model_file import ModelFile, read_model
@@ -20,7 +20,7 @@ from ggufprobe.memory.capacity import Capacity
 from ggufprobe.memory.sizer import CONTEXT_STEP, Sizer, loadable
 from ggufprobe.memory.standin import write_retyped, write_without_tokenizer
 from ggufprobe.records.machine import Engine
-from ggufprobe.records.settings import Settings
+from ggufprobe.records.settings import NO_DEVICES, Settings
 
 
 class DryRuns:
@@ -44,7 +44,14 @@ class DryRuns:
 
     @cached_property
     def engine(self) -> Engine:
-        return self.start().run(describe_engine, self._plain.rpc)
+        engine = self.start().run(describe_engine, self._plain.rpc)
+        if self._plain.devices == NO_DEVICES and any(each.process_bytes for each in engine.devices):
+            self._is_fresh = False  # opening a GPU has made it larger than a process that uses none
+        return engine
+
+    def device_names(self, settings: Sequence[Settings]) -> list[str]:
+        """Of those that any of these settings use."""
+        return [name for each in settings for name in self.start().run(device_names, each)]
 
     def start(self) -> Worker:
         """Call it early, and the engine loads while the headers are read."""
@@ -101,13 +108,13 @@ class DryRuns:
 
 
 def _allocate(path: Path, settings: Settings) -> tuple[int, object]:
-    """In the worker: the process's size, and the buffers."""
+    """In the worker: the size of a process that has run nothing yet, and the buffers."""
     dry_run = DryRun(path)
     try:
         allocation = dry_run.allocate(settings)
     finally:
         dry_run.close()
-    return allocation.process_bytes, allocation.pools
+    return allocation.process_bytes - allocation.kernel_bytes, allocation.pools
 
 
 def _vocabulary_of(file: ModelFile) -> object:

@@ -12,6 +12,7 @@ from ggufprobe.records.memory import RAM
 from ggufprobe.records.settings import NO_DEVICES, Settings
 
 STEP_DOWN_SHARE = 0.9  # of what a device was asked to hold when the load failed
+ALL_OPEN = Settings()
 
 Room = dict[str, int]  # bytes by device
 
@@ -39,13 +40,14 @@ def place(sizer: Sizer, asked: Settings) -> Settings:
     return _first_that_fits(sizer, [whole, *_smaller(sizer, whole, move_experts=not asked.cpu_moe)], room)
 
 
-def step_down(sizer: Sizer, settings: Settings) -> Settings | None:
-    """What to try after an automatic placement ran out of memory on a device. None if it uses none."""
+def step_down(sizer: Sizer, settings: Settings, asked: Settings = ALL_OPEN) -> Settings | None:
+    """What to try after an automatic placement of `asked` ran out of memory on a device. None if it uses none."""
     if not (names := sizer.devices(settings)):
         return None
     needed = sizer.needed(settings)
     room = {name: int(STEP_DOWN_SHARE * needed.get(name, 0)) for name in names}
-    return _first_that_fits(sizer, _smaller(sizer, replace(settings, tensor_split=None), move_experts=True), room)
+    smaller = _smaller(sizer, replace(settings, tensor_split=asked.tensor_split), move_experts=not asked.cpu_moe)
+    return _first_that_fits(sizer, smaller, room)
 
 
 def _smaller(sizer: Sizer, settings: Settings, *, move_experts: bool) -> list[Settings]:

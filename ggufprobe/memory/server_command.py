@@ -40,7 +40,7 @@ def _files(file: ModelFile, projector: ModelFile | None) -> list[str]:
         model = _fetched(file, "-m", "-mu")
     else:
         model = f"-hf {quoted(file.hub)}" if file.hub else f"-hf {quoted(file.hub_repo)} -hff {quoted(file.hub_file)}"
-        if projector is file.projector:  # -hf brings the repository's own
+        if projector is file.projector and not file.projector_error:  # -hf brings the repository's own
             return [model]
         if projector is None:
             return [model, "--no-mmproj"]

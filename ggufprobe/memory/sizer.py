@@ -76,7 +76,9 @@ class Sizer:
     def _dry_run(self, settings: Settings) -> Allocation:
         if settings not in self._known:
             allocation = self._worker.call(DryRun.allocate, settings)
-            self._known[settings] = allocation._replace(process_bytes=self._process_bytes or allocation.process_bytes)
+            if self._process_bytes:
+                allocation = allocation._replace(process_bytes=self._process_bytes, kernel_bytes=0)
+            self._known[settings] = allocation
         return self._known[settings]
 
     def needed(self, settings: Settings) -> dict[str, int]:
@@ -133,12 +135,14 @@ class Sizer:
         return self.capacity.process_bytes.get(pool, 0)
 
     def _overhead(self, allocation: Allocation, settings: Settings, step_tokens: int) -> int:
-        """The process itself, its logits, and the copy that a matrix product makes of its input."""
+        """The process itself, a GPU's kernels, the logits, and the copy that a matrix product makes of its input."""
         matrices = [tensor for tensor in self.file.tensors if len(tensor.shape) > 1 and tensor.weights]
         # Inputs become 16-bit for plain weights, and 8-bit for quantized ones.
         widest = max((each.shape[0] * (2 if each.bytes >= 2 * each.weights else 1) for each in matrices), default=0)
         vocabulary = max((tensor.shape[-1] for tensor in matrices if tensor.name == EMBEDDING), default=0)
-        return allocation.process_bytes + widest * step_tokens + 4 * vocabulary * settings.parallel
+        on_gpu = any(map(self._device_overhead, allocation.pools))
+        kernels = self.capacity.kernel_ram_bytes - allocation.kernel_bytes if on_gpu else 0
+        return allocation.process_bytes + kernels + widest * step_tokens + 4 * vocabulary * settings.parallel
 
     def _peak(self, settings: Settings, prompt: int, deepest: int | None) -> int:
         allocation = self.allocate(settings)

@@ -17,6 +17,7 @@ class Device(Section):
     process_bytes: int = 0  # what each process that runs on it holds there, besides the engine's buffers
     round_trip_s: float | None = None  # to its server
     link_bytes_per_s: float | None = None
+    kernel_ram_bytes: int = 0  # what each such process takes in RAM, as the driver loads kernels
 
 
 class Engine(Section):

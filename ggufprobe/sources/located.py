@@ -29,7 +29,8 @@ class Located(NamedTuple):
             except InputError:
                 continue  # llama.cpp could not load it either
             except ResourceError as error:
-                return replace(file, notes=[*file.notes, f"The projector {beside.name} was not counted. {error}"])
+                note = f"The projector {beside.name} was not counted. {error}"
+                return replace(file, projector_error=str(error), notes=[*file.notes, note])
             if projector.kind == "projector" and _feeds(projector, file):
                 return replace(file, projector=projector)
         return file

@@ -8,7 +8,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from ggufprobe.base import units
-from ggufprobe.base.errors import InputError
+from ggufprobe.base.errors import InputError, ResourceError
 from ggufprobe.base.options import Numbers, Words
 from ggufprobe.base.progress import Progress, Step, silent
 from ggufprobe.engine.flags import EngineFlags, combinations
@@ -70,6 +70,7 @@ def fit(
         depth=depth,
     )
     machine, rows, found, warnings = describe_machine(), [], Found([], []), []
+    capacity = capacity_of(machine, request.ram_bytes, request.vram_bytes)
     with ExitStack() as stack:
         if request.names:
             scratch = stack.enter_context(scratch_folder())
@@ -77,7 +78,9 @@ def fit(
                 dry_runs.start()
                 found = find_models(request.names, download=False, whole_repos=True, progress=progress)
                 machine = replace(machine, engine=dry_runs.engine)
-                rows = _size_files(dry_runs, request, machine, found.models, progress)
+                used = dry_runs.device_names(request.settings) if request.vram_bytes else []
+                capacity = capacity_of(machine, request.ram_bytes, request.vram_bytes, used)
+                rows = _size_files(dry_runs, request, capacity, found.models, progress)
             if _predicts(request, found.models):
                 watch = LoadWatch()
                 rows = _predicted(rows, request, machine, scratch, progress)
@@ -85,7 +88,6 @@ def fit(
     if request.depths and not (request.bandwidths or _predicts(request, found.models)):
         raise InputError("-d is the depth at which speed is predicted. Add --speed, or size a context with -c.")
 
-    capacity = capacity_of(machine, request.ram_bytes, request.vram_bytes)
     has_gpu = bool(capacity.devices) and request.settings[0].devices != NO_DEVICES
     card = capacity_of(Machine(), capacity.ram, request.vram_bytes)  # for a number of weights, no engine is asked
     for name, count in request.counts.items():
@@ -123,23 +125,31 @@ def _reserve_notes(request: Request, capacity: Capacity) -> Iterator[str]:
 def _size_files(
     dry_runs: DryRuns,
     request: Request,
-    machine: Machine,
+    capacity: Capacity,
     files: list[ModelFile],
     progress: Progress,
 ) -> list[Sized]:
     recipes: list[str | None] = [recipe_named(name) for name in request.formats]
     given = None if request.mmproj is None else _projector(request.mmproj, progress)
-    capacity = capacity_of(machine, request.ram_bytes, request.vram_bytes)
     question = Question(
         capacity, request.settings, request.depths or [0], request.is_for_this_machine, suggest_formats=len(files) == 1
     )
     rows: list[Sized] = []
     for done, file in enumerate(files):
         progress(Step(f"Sizing {file.name}" if len(files) == 1 else f"Sizing {len(files)} files", done / len(files)))
-        projector = None if request.no_mmproj else given or file.projector
+        projector = None if request.no_mmproj else given or _own_projector(file)
         for recipe in recipes or [None]:
             rows += size_file(dry_runs, question, file, recipe, projector)
     return rows
+
+
+def _own_projector(file: ModelFile) -> ModelFile | None:
+    """llama.cpp would load it, so without its size a file could be said to fit that does not."""
+    if file.projector_error:
+        raise ResourceError(
+            f"{file.name} cannot be sized without its projector, unless you add --no-mmproj. {file.projector_error}"
+        )
+    return file.projector
 
 
 def _projector(name: ModelName, progress: Progress) -> ModelFile:
