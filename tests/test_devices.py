@@ -1,5 +1,6 @@
 """Runs on local RPC servers, which the engine takes for GPUs."""
 
+import dataclasses
 import socket
 import subprocess
 import sys
@@ -12,8 +13,12 @@ from servers import far_away, serving
 from tiny_models import Type, write_model
 
 import ggufprobe
-from ggufprobe import InputError, ResourceError, Step, bench
+from ggufprobe import EngineError, InputError, ResourceError, Step, bench
+from ggufprobe.engine.worker import Worker
+from ggufprobe.parts.kld import TextKld
+from ggufprobe.records.machine import Device
 from ggufprobe.running import plan
+from ggufprobe.speed.slices import time_slice
 
 LAYERS = 12  # of `dense`
 SMALL = {"ubatch": 32, "threads": 1}
@@ -74,6 +79,24 @@ def test_a_load_that_runs_out_of_memory_steps_down_and_says_so(dense, device, ov
     assert entry.speed[1].device_share < 1
 
 
+def test_files_that_outgrow_a_shared_device_while_they_are_timed_start_again_in_turns(tiny, monkeypatch):
+    sized, call, slices = plan._sized, Worker.call, []
+
+    def run_out_once(worker, function, *arguments):
+        slices.extend(arguments[:1] if function is time_slice else [])
+        if function is time_slice and len(slices) == 4:
+            raise EngineError("CUDA error: out of memory")
+        return call(worker, function, *arguments)
+
+    shared = (Device("GPU", "made up, since a server takes one client", "RPC"),)
+    monkeypatch.setattr(plan, "_sized", lambda *given: dataclasses.replace(sized(*given), devices=shared))
+    monkeypatch.setattr(Worker, "call", run_out_once)
+    record = bench(tiny.F16, tiny.Q8_0, devices="none", **QUICK)
+    assert record.status == "done"
+    assert "A device ran out of memory, so the files took turns, one loaded at a time." in record.notes
+    assert [[len(row.samples) for row in entry.speed] for entry in record.models] == [[1, 4]] * 2
+
+
 def test_a_given_offload_is_never_changed(dense, device):
     with pytest.raises(ResourceError, match=r"on RPC0 at -ngl 13.*Leave out -ngl"):
         bench(dense, gpu_layers=99, **QUICK, **device)
@@ -90,6 +113,22 @@ def test_quality_does_not_depend_on_the_reference_fitting_the_device(dense, devi
     assert reference.settings.gpu_layers < candidate.settings.gpu_layers == LAYERS + 1
     assert "does not fit at -ngl 99" in reference.notes[0]
     assert candidate.quality.kld.mean.value == pytest.approx(without.quality.kld.mean.value, rel=0.05)
+
+
+def test_a_reference_steps_down_for_quality_and_its_speeds_keep_their_placement(tiny, device, monkeypatch):
+    call, failures = Worker.call, [EngineError("CUDA error: out of memory")]
+
+    def run_out_once(worker, function, *arguments):
+        if function is TextKld.measure and failures:
+            raise failures.pop()
+        return call(worker, function, *arguments)
+
+    monkeypatch.setattr(Worker, "call", run_out_once)
+    flags = {"only": "speed,kld", "tokens": 127, "context": 64, "gpu_layers": 99, **SMALL, **device}
+    reference, candidate = ggufprobe.compare(tiny.F16, tiny.Q8_0, **flags).models
+    assert any("After the timing a device ran out of memory" in note for note in reference.notes)
+    assert (reference.settings.gpu_layers, reference.speed[1].device_share) == (3, 1)
+    assert candidate.quality.kld
 
 
 def test_a_trace_on_a_device_accounts_for_the_weights(mixture, device):

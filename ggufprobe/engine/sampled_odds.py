@@ -4,6 +4,7 @@ At each position the reference keeps every token whose odds reach a cutoff, and 
 odds ÷ cutoff. The common tokens are summed exactly. So is the mass of the others, and the sample gives their spread.
 """
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -13,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufprobe.engine.batching import Passage, best_tokens, read_passages
+from ggufprobe.engine.batching import Passage, best_tokens, read_passages, rows_per_step
 from ggufprobe.engine.model import Logits, Model
 
 CUTOFF = 1 / 16_384  # keeps about 640 tokens a position, and mean KL within 0.1%
 MOST_KEPT = 2048  # at one position. Nearly flat odds raise their cutoff instead.
 CHUNK_BYTES = 2**20  # a few rows, which stay in the processor's cache through all the passes over them
+MOST_TIMED_ROWS = 256
 LEAST_ODDS = 1e-35  # a masked token's 0 would make the sum infinite
 LEAST_MASS = 1e-7  # float32 cannot tell less from nothing
 
@@ -68,6 +70,24 @@ def score_against(
     with ThreadPoolExecutor(model.settings.threads) as threads:
         klds = threads.map(divergences, samples, [each.log_odds for each in found])
         return [Scores(kld, each.top, each.surprise) for kld, each in zip(klds, found, strict=True)]
+
+
+@cache
+def seconds_a_position(vocabulary_size: int, threads: int) -> float:
+    """Roughly what this arithmetic takes here. Beside a GPU it takes longer than the engine does."""
+    chunk = _chunk_rows(vocabulary_size, threads)
+    rows = min(2 * threads * chunk, MOST_TIMED_ROWS, rows_per_step(vocabulary_size))
+    like_text, targets = -1.1 * np.log(np.arange(1, vocabulary_size + 1, dtype=np.float32)), np.zeros(chunk, np.int32)
+    logits, times = np.empty((rows, vocabulary_size), np.float32), []
+    chunks = np.split(logits, range(chunk, rows, chunk))
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(2):  # the first starts the threads
+            logits[:] = like_text
+            start = time.perf_counter()
+            sample = _joined(list(pool.map(lambda part: sample_rows(part, targets[: len(part)], 0), chunks)))
+            divergences(sample, sample.log_odds)
+            times.append(time.perf_counter() - start)
+    return min(times) / rows
 
 
 def sample_rows(logits: Logits, targets: Tokens, first_row: int) -> OddsSample:
@@ -146,8 +166,7 @@ def _reduced(
     model: Model, passages: Sequence[Passage], read: Reader, reduce: Callable[[Logits, Tokens, int], OddsSample]
 ) -> Iterator[OddsSample]:
     targets = np.array([token for each in passages for token in each.tokens[each.first_scored + 1 :]], np.int32)
-    # Many threads on small chunks would spend their time waiting for the interpreter's lock.
-    chunk, done = max(2, CHUNK_BYTES // (4 * model.vocabulary_size)) * max(1, (model.settings.threads or 1) // 2), 0
+    chunk, done = _chunk_rows(model.vocabulary_size, model.settings.threads or 1), 0
     with ThreadPoolExecutor(model.settings.threads) as threads:
         for logits in read(model, passages):
             model.rest()  # the engine's idle threads would spin on the cores that numpy is about to use
@@ -155,6 +174,11 @@ def _reduced(
             parts = [threads.submit(reduce, logits[a:b], targets[done + a : done + b], done + a) for a, b in spans]
             yield from [part.result() for part in parts]
             done += len(logits)
+
+
+def _chunk_rows(vocabulary_size: int, threads: int) -> int:
+    """Many threads on small chunks would spend their time waiting for the interpreter's lock."""
+    return max(2, CHUNK_BYTES // (4 * vocabulary_size)) * max(1, threads // 2)
 
 
 def _starts(counts: Sequence[int] | Tokens) -> NDArray[np.int64]:

@@ -48,6 +48,7 @@ class Demand(NamedTuple):
     deepest: int
     decode_depths: Sequence[int]
     working_bytes: int  # of RAM, beside the models: the bandwidth probe, or logits
+    fills_batches: bool = False  # it has work in whole micro-batches, however short its prompt is
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ class PlacedModel:
     file: ModelFile
     facts: FileFacts
     settings: Settings
-    automatic: bool  # its offload was left open, so it may be lessened
+    given: Settings  # those that must stay as they are. If they leave the offload open, it may be lessened.
     memory: Memory
     devices: tuple[Device, ...]
     needed: dict[str, int]  # bytes, by pool
@@ -66,6 +67,10 @@ class PlacedModel:
     traffic: Traffic
     paged: bool = False  # too large for memory: it serves for quality, and is not timed
     notes: tuple[str, ...] = ()
+
+    @property
+    def automatic(self) -> bool:
+        return self.given.gpu_layers is None
 
     @property
     def backend(self) -> str:
@@ -117,11 +122,12 @@ def make_plan(
     for each in asked if roomy else []:
         workers.of(each.name)  # they start side by side
     servers = asked[0].settings.rpc
-    timed = bool(demand.decode_depths) and any(each.settings.gpu_layers != 0 for each in asked)
+    offloads = any(each.settings.gpu_layers != 0 and each.settings.devices != NO_DEVICES for each in asked)
+    timed = bool(demand.decode_depths) and offloads
     try:
-        engine = _surveyed(workers, asked[0].name, servers, probe=timed)
+        engine = surveyed(workers, asked[0].name, asked[0].settings, probe=timed)
     except EngineError:  # a worker that has died costs only its own file, at the dry run
-        engine = _surveyed(workers, asked[-1].name, servers, probe=timed)
+        engine = surveyed(workers, asked[-1].name, asked[-1].settings, probe=timed)
     machine = msgspec.structs.replace(machine, engine=engine)
     capacity = capacity_of(machine)
     # Even a dry run holds a process's share of each GPU.
@@ -147,23 +153,26 @@ def make_plan(
     return Plan(machine, demand, tuple(entries), not obstacle, spare_bytes, tuple(notes))
 
 
-def _surveyed(workers: Workers, name: str, servers: str | None, *, probe: bool) -> Engine:
+def surveyed(workers: Workers, name: str, settings: Settings, *, probe: bool = False) -> Engine:
     """The engine and its devices, from an entry's own worker: another would take its share of each GPU."""
     worker = workers.of(name)
-    engine = worker.run(describe_engine, servers)
-    if not probe:
-        return engine
-    engine = with_device_speeds(engine, servers, worker)
-    if worker.ended or any(each.shares_ram for each in engine.devices):  # there the probe would count as its peak RSS
+    engine = worker.run(describe_engine, settings.rpc)
+    if probe:
+        engine = with_device_speeds(engine, settings.rpc, worker)
+    raised_peak_rss = probe and any(each.shares_ram for each in engine.devices)
+    holds_unused_gpu = settings.devices == NO_DEVICES and any(each.process_bytes for each in engine.devices)
+    if worker.ended or raised_peak_rss or holds_unused_gpu:
         workers.end(name)
     return engine
 
 
 def stepped_down(model: PlacedModel, plan: Plan, workers: Workers) -> PlacedModel | None:
     """The model with less on the devices, or None if that cannot be. No model may be loaded on a server meanwhile."""
-    asked = Asked(model.name, model.file, model.settings)
-    smaller = _sized(asked, plan.machine, plan.demand, workers, step_down)
-    return smaller and replace(smaller, automatic=True, paged=model.paged, notes=model.notes)
+    asked = Asked(model.name, model.file, model.given)
+    smaller = _sized(
+        asked, plan.machine, plan.demand, workers, lambda sizer, given: step_down(sizer, model.settings, given)
+    )
+    return smaller and replace(smaller, paged=model.paged, notes=model.notes)
 
 
 def _placed(
@@ -174,10 +183,11 @@ def _placed(
         assert model
         if model.settings.devices == NO_DEVICES != asked.settings.devices:
             return replace(model, notes=("No device has room for any of it, so it ran on the processor alone.",))
-        margin = capacity_of(machine).device_margin(model.needed)
-        if not may_leave or model.automatic or margin is None or margin >= 0:
+        if not may_leave or model.automatic:
             return model
         left_open = asked._replace(settings=msgspec.structs.replace(asked.settings, gpu_layers=None))
+        if (capacity_of(machine).device_margin(model.needed) or 0) >= 0:
+            return replace(model, given=left_open.settings)  # the device may yet run out
         model = _sized(left_open, machine, demand, workers, place)
         assert model
         note = f"It does not fit at {asked.settings.flag('gpu_layers')}, so it ran at {model.settings.offload()}."
@@ -204,7 +214,7 @@ def _sized(
         file=file,
         facts=describe(file),
         settings=settings,
-        automatic=asked.settings.gpu_layers is None,
+        given=asked.settings,
         memory=sizer.describe(settings, demand.prompt_tokens, demand.deepest),
         devices=tuple(each for each in machine.engine.devices if each.name in used),
         needed=sizer.needed(settings),

@@ -1,6 +1,7 @@
 """Runs functions on a plan's models, loading each when it is needed. An engine failure costs that model alone."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ from ggufprobe.speed.slices import Rates, warm_up
 
 T = TypeVar("T")
 LOADING = "load"
+START_S = 0.5  # of a worker. The first load has that of its dry run.
 # A CUDA kernel that cannot get scratch memory aborts, and may say no more than "CUDA error".
 OUT_OF_MEMORY = re.compile(r"out ?of ?(device ?)?memory|(failed|unable) to allocate|(CUDA|ROCm) error$", re.IGNORECASE)
 
@@ -44,6 +46,7 @@ class _State:
     failed: bool = False
     error: str | None = None
     load_s: float | None = None
+    ready_s: float = 0  # the wait for its first load and warm-up
     rates: Rates | None = None
 
 
@@ -69,6 +72,10 @@ class Pool:
         """The model as it runs: with less on the devices than was planned, if one ran out of memory."""
         return self._states[model].placed
 
+    def timed_as(self, model: PlacedModel) -> PlacedModel:
+        """The model as its speeds were measured. Later work may have had to step down."""
+        return self._states[model].timed_as or self.placed(model)
+
     def settings(self, model: PlacedModel) -> Settings:
         return self.placed(model).settings
 
@@ -85,8 +92,15 @@ class Pool:
         state.rates = state.rates and state.rates._replace(**measured)
 
     def reload_s(self, model: PlacedModel) -> float:
-        """What each turn of a model costs before its work begins."""
-        return 0 if self.together else (self._states[model].load_s or 0) + 0.5
+        """What each turn of a model costs before its work begins. Until it has had one, that goes by its size."""
+        if self.together:
+            return 0
+        s_a_byte = [state.ready_s / each.file.size for each, state in self._states.items() if state.ready_s]
+        return START_S + (self._states[model].ready_s or model.file.size * min(s_a_byte, default=0))
+
+    def wait_s(self, model: PlacedModel) -> float:
+        """What a call would now cost before its work begins."""
+        return 0 if self.is_loaded(model) else self.reload_s(model)
 
     def resident_bytes(self, model: PlacedModel) -> int | None:
         with suppress(psutil.Error):
@@ -103,7 +117,7 @@ class Pool:
 
     def _entry(self, model: PlacedModel) -> Entry:
         state, engine = self._states[model], self.plan.machine.engine
-        shown = state.timed_as or state.placed
+        shown = self.timed_as(model)
         notes = list(model.notes)
         if shown is not model:
             planned, used = model.settings.offload(), shown.settings.offload()
@@ -185,10 +199,7 @@ class Pool:
         state = self._states[model]
         if not state.placed.devices or not OUT_OF_MEMORY.search(str(error)):
             return False
-        timing_began = any(each.timed_as for each in self._states.values())
         if self.together and any(each.loaded and each.placed.devices for each in self._states.values()):
-            if phase and timing_began:  # samples that were taken side by side would not pair with later ones
-                return False
             self.together = False
             return True
         if not model.automatic or (phase and state.timed_as):
@@ -207,7 +218,7 @@ class Pool:
         try:
             self._load(model, LOADING)
             if model.uses_local_gpu:  # its first steps mostly load kernels, which can be done side by side too
-                self._workers.of(model.name).call(warm_up, self.plan.demand.prompt_tokens, True)
+                self._warm_up(model, self._workers.of(model.name))
         except (EngineError, rpc.ServerError):
             self._unload(model)
 
@@ -222,14 +233,20 @@ class Pool:
         state.loaded, state.load_s = True, state.load_s or worker.engine_s - before_s
 
     def _ready_worker(self, model: PlacedModel, phase: str | None) -> Worker:
-        state = self._states[model]
+        state, start = self._states[model], time.monotonic()
         if not state.loaded:
             self._load(model, phase)
         if not state.rates or (phase and not state.warm):  # work that is not timed needs no second warm-up
-            worker = self._watched(model, phase and LOADING)
-            rates = worker.call(warm_up, self.plan.demand.prompt_tokens, state.placed.uses_local_gpu)
+            rates = self._warm_up(model, self._watched(model, phase and LOADING))
             state.rates, state.warm = state.rates or rates, True
+            state.ready_s = state.ready_s or time.monotonic() - start
         return self._watched(model, phase)
+
+    def _warm_up(self, model: PlacedModel, worker: Worker) -> Rates:
+        """On a GPU a few tokens take nearly as long as a whole micro-batch, so their rate would say nothing of one."""
+        demand, on_gpu = self.plan.demand, self.placed(model).uses_local_gpu
+        least = model.settings.ubatch if on_gpu and demand.fills_batches else 0
+        return worker.call(warm_up, max(demand.prompt_tokens, least), on_gpu)
 
     def _watched(self, model: PlacedModel, phase: str | None) -> Worker:
         worker, rss = self._workers.of(model.name), self._states[model].rss

@@ -58,6 +58,10 @@ class _Series:
     joules_per_token: float | None = None
 
 
+class _Parted(Exception):
+    """A device ran out of memory, so models that were side by side now take turns."""
+
+
 class Timer:
     """Holds the samples as they grow, so that an interrupted run keeps them."""
 
@@ -75,7 +79,7 @@ class Timer:
         settings = [model.settings for model in self._models]
         self._slices = {test: cut(*test[:3], settings, test.prompt_tokens) for test in tests}
         self._random = random.Random(0)
-        self._series = {(model, test): _Series(_too_long(model, test)) for model in self._models for test in tests}
+        self._series = self._empty_series()
         self._threads = max((each.threads or 1 for each in settings), default=1)
         self._ceilings = Ceilings(pool.plan.machine, self._threads, pool.plan.spare_bytes)
         self._side_by_side = pool.together
@@ -114,13 +118,27 @@ class Timer:
         self._side_by_side = pool.together
         with self._ceilings:
             watch = noise.LoadWatch()
-            # A test's repetitions follow each other, so that its depth is filled once. Taking turns, each
-            # load serves all the tests.
-            by_depth = sorted(self._tests, key=lambda test: test.depth)
-            for tests in [[test] for test in by_depth] if self._side_by_side else [by_depth]:
-                self._repeat(tests)
-                yield
+            try:
+                yield from self._run_tests()
+            except _Parted:  # samples that were taken side by side would not pair with later ones
+                self._side_by_side, self._series = False, self._empty_series()
+                yield from self._run_tests()
             self.notes += self._warnings(watch)
+
+    def _empty_series(self) -> dict[tuple[PlacedModel, Test], _Series]:
+        """A model that has failed keeps its error."""
+        return {
+            (model, test): _Series(_too_long(model, test) if model in self._pool.working else self._pool.error(model))
+            for model in self._models
+            for test in self._tests
+        }
+
+    def _run_tests(self) -> Iterator[None]:
+        """A test's repetitions follow each other, so that its depth is filled once. A turn's load serves all tests."""
+        by_depth = sorted(self._tests, key=lambda test: test.depth)
+        for tests in [[test] for test in by_depth] if self._side_by_side else [by_depth]:
+            self._repeat(tests)
+            yield
 
     def _warnings(self, watch: noise.LoadWatch) -> Iterator[str]:
         machine = self._pool.plan.machine
@@ -182,9 +200,11 @@ class Timer:
 
     def _time(self, test: Test, model: PlacedModel, part: Slice, round: int) -> Sample | None:
         pool = self._pool
-        cost = cost_s(pool, model, part.phase, part.tokens, part.prompt_tokens)
+        cost = pool.wait_s(model) + cost_s(pool, model, part.phase, part.tokens, part.prompt_tokens)
         with pool.pace.work(f"Timing {_empty_row(model, test).test}", cost):
             sample = pool.call(model, time_slice, part, round, phase=test.phase)
+        if self._side_by_side and not pool.together:
+            raise _Parted
         if sample is None:
             self._series[model, test].error = pool.error(model)
             if self._retry:
@@ -209,7 +229,7 @@ class Timer:
                 series.samples.append(sample)
 
     def _row(self, model: PlacedModel, test: Test) -> Speed:
-        series, placed = self._series[model, test], self._pool.placed(model)
+        series, placed = self._series[model, test], self._pool.timed_as(model)
         row = replace(
             _empty_row(model, test),
             samples=list(series.samples),

@@ -1,27 +1,53 @@
 """Rough seconds for `compare`'s work, from the rates at which this run's models have been seen to go."""
 
 import functools
+from collections.abc import Sequence
 
+import numpy as np
+
+from ggufprobe.engine.sampled_odds import seconds_a_position
 from ggufprobe.header.model_file import ModelFile
 from ggufprobe.header.roles import role_of
 from ggufprobe.parts.part import Work
+from ggufprobe.records.memory import RAM
 from ggufprobe.running.plan import PlacedModel
 from ggufprobe.running.pool import Pool
 from ggufprobe.speed.slices import Rates
 
 ATTENTION, QUANTIZED_ATTENTION = 1.5, 6  # the time of an operation there, against one in a matrix product
-LOGIT_S = 1e-9  # for numpy to reduce one, on one thread
+
+
+def worth_loading(models: Sequence[PlacedModel]) -> list[PlacedModel]:
+    """Of models that take turns, those whose rates tell the others'. The first comes last, and so stays loaded.
+
+    Its own say nothing of one that is not paged as it is, or that has far less in RAM beside a device.
+    """
+    if len(models) < 2:
+        return list(models)
+    first, lightest = models[0], min(models[1:], key=_read_from_ram)
+    is_unlike = first.paged or (lightest.devices and 2 * _read_from_ram(lightest) < _read_from_ram(first))
+    return [lightest, first] if is_unlike else [first]
 
 
 def rates_of(pool: Pool, model: PlacedModel) -> Rates:
-    """A model that has not been loaded is taken to be as slow as the slowest that has."""
-    known = [rates for each in pool.plan.models if (rates := pool.rates(each))]
-    return pool.rates(model) or max(known, default=Rates(0, 0))
+    """A model that has not been loaded is put among those that have, by the weights that it reads from RAM."""
+    if own := pool.rates(model):
+        return own
+    known = {each: rates for each in pool.plan.models if (rates := pool.rates(each))}
+    alike = sorted([each for each in known if each.paged == model.paged] or known, key=_read_from_ram)
+    if not alike:
+        return Rates(0, 0)
+    in_ram, columns = list(map(_read_from_ram, alike)), zip(*(known[each] for each in alike), strict=True)
+    return Rates(*(float(np.interp(_read_from_ram(model), in_ram, column)) for column in columns))
+
+
+def _read_from_ram(model: PlacedModel) -> float:
+    return model.traffic.weights.get(RAM, 0)
 
 
 def quality_s(pool: Pool, model: PlacedModel, work: Work) -> float:
     rates = rates_of(pool, model)
-    reducing_s = LOGIT_S * (model.file.vocabulary or 0) / (model.settings.threads or 1)
+    reducing_s = seconds_a_position(model.file.vocabulary or 1, model.settings.threads or 1)
     scored_s = rates.prefill_s * _output_factor(model.file) + reducing_s
     fed = work.fed + work.attended * _attention_share(model)
     return fed * rates.prefill_s + work.scored * scored_s + work.steps * rates.decode_s

@@ -57,11 +57,12 @@ class Measurer:
 
     def cost_s(self, parts: Sequence[AnyPart], models: Sequence[PlacedModel]) -> float:
         """Roughly what `measure` would take."""
-        return sum(
-            self._pool.reload_s(model) + sum(quality_s(self._pool, model, work) for work in works)
-            for model in models
-            if (works := [part.work(count) for part in parts if (count := self.missing(model, part))])
-        )
+        pool, seconds = self._pool, 0.0
+        for model in models:
+            if works := [part.work(count) for part in parts if (count := self.missing(model, part))]:
+                seconds += pool.reload_s(model) if seconds else pool.wait_s(model)  # the first may still be loaded
+                seconds += sum(quality_s(pool, model, work) for work in works)
+        return seconds
 
     def recall(self, parts: Sequence[AnyPart]) -> None:
         """Takes from the cache what it holds of the parts, and loads no model."""
@@ -89,7 +90,7 @@ class Measurer:
             settings, key = self._pool.settings(model), self._key(model, part, items)
             if self._from_cache(model, part, span, key):
                 continue
-            cost_s = quality_s(self._pool, model, part.work(len(items)))
+            cost_s = self._pool.wait_s(model) + quality_s(self._pool, model, part.work(len(items)))
             with self._pool.pace.work(f"{part.title}: {model.name}", cost_s):
                 results = self._pool.call(model, part.measure, items)
             if results is None:

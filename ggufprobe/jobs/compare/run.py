@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ggufprobe.base import units
+from ggufprobe.jobs.compare.costs import worth_loading
 from ggufprobe.jobs.compare.measuring import AnyPart, Measurer
 from ggufprobe.jobs.compare.workload import Workload
 from ggufprobe.parts.divergence import Divergence
@@ -39,7 +40,7 @@ class Run:
         self._ahead = Workload(full.speed, [self._not_below_recalled(part) for part in full.parts])
         busy = [model for model in measurer.models if any(measurer.missing(model, part) for part in full.parts)]
         needed = pool.working if full.speed else busy
-        pool.load(needed if pool.together else needed[:1])
+        pool.load(needed if pool.together else worth_loading(needed))
         if needed:
             pool.pace.note(self._announcement())
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from ggufprobe.jobs.compare.costs import rates_of
 from ggufprobe.jobs.compare.measuring import AnyPart
+from ggufprobe.running.plan import PlacedModel
 from ggufprobe.running.pool import Pool
 from ggufprobe.running.timer import FEWEST_TURNS, Test
-from ggufprobe.speed.stopping import Rule
+from ggufprobe.speed.stopping import DEFAULT_SECONDS_EACH, Rule
 
 SHARES = [0.9**step for step in range(45)]
 MICRO_BATCH = 512
@@ -36,15 +37,15 @@ class SpeedTests(NamedTuple):
         ]
 
     def cost_s(self, pool: Pool) -> float:
-        if pool.together:
-            turns, prompt = 1, max(self.prompt_tokens, PREFILL_SAMPLES * min(self.prompt_tokens, MICRO_BATCH))
-        else:
-            turns, prompt = FEWEST_TURNS, self.prompt_tokens
-        return turns * sum(
-            prompt * rates.prefill_s + self.decode_tokens * rates.decode_s + pool.reload_s(model)
-            for model in pool.working
-            if not model.paged and (rates := rates_of(pool, model))
-        )
+        return sum(self._model_s(pool, model) for model in pool.working if not model.paged)
+
+    def _model_s(self, pool: Pool, model: PlacedModel) -> float:
+        rates = rates_of(pool, model)
+        decode_s = self.decode_tokens * rates.decode_s
+        if not pool.together:
+            return FEWEST_TURNS * (pool.reload_s(model) + self.prompt_tokens * rates.prefill_s + decode_s)
+        prompt = max(self.prompt_tokens, PREFILL_SAMPLES * min(self.prompt_tokens, MICRO_BATCH))
+        return sum(max(test_s, DEFAULT_SECONDS_EACH) for test_s in (prompt * rates.prefill_s, decode_s))
 
 
 class Workload(NamedTuple):

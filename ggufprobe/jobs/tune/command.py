@@ -10,7 +10,6 @@ from ggufprobe.base import options
 from ggufprobe.base.errors import InputError
 from ggufprobe.base.options import MAX_TOKENS, Words
 from ggufprobe.base.progress import Progress, silent
-from ggufprobe.engine.devices import describe_engine
 from ggufprobe.engine.flags import CACHE_TYPES, DEFAULT_CONTEXT, EngineFlags, combinations
 from ggufprobe.examples.user_text import read_prompts
 from ggufprobe.header.model_file import ModelFile
@@ -27,6 +26,7 @@ from ggufprobe.records.record import Record
 from ggufprobe.records.settings import FLAGS, Settings
 from ggufprobe.records.tuning import Goal
 from ggufprobe.running.pace import Pace
+from ggufprobe.running.plan import surveyed
 from ggufprobe.running.recorder import Recorder
 from ggufprobe.running.workers import Workers
 from ggufprobe.sources.locate import ModelName
@@ -86,8 +86,7 @@ def _run(request: Request, progress: Progress) -> Record:
     pace = Pace(progress)
     with Workers() as workers:
         with pace.work("Sizing"):
-            worker = workers.of(WORKER)
-            machine = replace(describe_machine(), engine=worker.run(describe_engine, request.fixed.rpc))
+            machine = replace(describe_machine(), engine=surveyed(workers, WORKER, request.fixed))
         trials = Trials(
             request.file,
             request.workload,
