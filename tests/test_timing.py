@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import statistics
+from types import SimpleNamespace
 
 import pytest
 
@@ -144,6 +145,17 @@ def test_power_is_taken_between_the_counters_ticks():
     assert energy.watts([(1.0, 100), (1.1, 150), (1.2, 200)]) == pytest.approx(500)
     assert energy.watts([(1.0, 100)]) is None
     assert energy.watts([(1.0, 100), (1.1, 5), (1.2, 200)]) is None
+
+
+def test_filling_the_cache_again_is_not_counted_as_a_tokens_energy(monkeypatch):
+    clock = FakeClock(0, 0, 0)
+    monkeypatch.setattr(energy, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    monkeypatch.setattr(energy, "energy_meters", lambda _: {"RAM": None})
+    monkeypatch.setattr(energy, "_ticks", lambda *_: [(0, 0), (1, 100)])
+    monkeypatch.setattr(energy, "seek", lambda _, depth: clock.take(0.1 if depth == 4096 else 0))
+    monkeypatch.setattr(energy, "timed_step", lambda *_: clock.take(0.01))
+    model = SimpleNamespace(settings=Settings(), rest=lambda: None)
+    assert energy.joules_per_token(model, ["RAM"], 4096, 8) == pytest.approx(1, rel=0.05)
 
 
 def test_rapl_counts_packages_and_their_memory_once(tmp_path, monkeypatch):

@@ -26,19 +26,21 @@ def joules_per_token(model: "Model", pools: Collection[str], depth: int, tokens:
         return None
     seek(model, depth)
     start = time.monotonic()
-    end = start + SETTLING_S + METERED_S
+    end, decoding_s = start + SETTLING_S + METERED_S, 0.0
     with ThreadPoolExecutor(len(pools)) as threads:
         watches = [threads.submit(_ticks, meters[pool], start + SETTLING_S, end) for pool in pools]
         for steps in itertools.count(1):
             at = depth + (steps - 1) % tokens
-            seek(model, at)
+            seek(model, at)  # a recurrent model may read its whole prompt again here, which is not a token's cost
+            began = time.monotonic()
             timed_step(model, at, 1, True)
-            if (now := time.monotonic()) >= end:
+            decoding_s += (now := time.monotonic()) - began
+            if now >= end:
                 break
     model.rest()
     powers = [watts(watch.result()) for watch in watches]
     known = [each for each in powers if each is not None]
-    return sum(known) * (now - start) / (steps * model.settings.parallel) if known == powers else None
+    return sum(known) * decoding_s / (steps * model.settings.parallel) if known == powers else None
 
 
 def _ticks(meter: Meter, start: float, end: float) -> list[Reading]:
