@@ -104,7 +104,7 @@ def test_an_interrupted_run_keeps_what_it_finished_and_leaves_nothing(tiny, tmp_
     listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with psutil.Popen([*COMMAND, *arguments], env=environment, stdout=subprocess.DEVNULL, preexec_fn=listen) as parent:
         try:
-            wait_until(lambda: any(tmp_path.glob("cache/results/*")))
+            wait_until(lambda: len(list(tmp_path.glob("cache/results/*"))) > 1)  # the reference's checksum comes first
             workers = parent.children()
         finally:
             parent.send_signal(getattr(signal, signal_name))
