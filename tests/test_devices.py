@@ -16,8 +16,10 @@ import ggufprobe
 from ggufprobe import EngineError, InputError, ResourceError, Step, bench
 from ggufprobe.engine.worker import Worker
 from ggufprobe.parts.kld import TextKld
-from ggufprobe.records.machine import Device
+from ggufprobe.records.machine import Device, Engine
+from ggufprobe.records.settings import Settings
 from ggufprobe.running import plan
+from ggufprobe.running.workers import Workers
 from ggufprobe.speed.slices import time_slice
 
 LAYERS = 12  # of `dense`
@@ -95,6 +97,15 @@ def test_files_that_outgrow_a_shared_device_while_they_are_timed_start_again_in_
     assert record.status == "done"
     assert "A device ran out of memory, so the files took turns, one loaded at a time." in record.notes
     assert [[len(row.samples) for row in entry.speed] for entry in record.models] == [[1, 4]] * 2
+
+
+@pytest.mark.parametrize(("devices", "kept"), [(None, True), ("none", False)])
+def test_only_an_entry_that_may_use_a_gpu_keeps_the_worker_that_opened_it(monkeypatch, devices, kept):
+    monkeypatch.setattr(Worker, "run", lambda *_: Engine("any", [], [Device("CUDA0", "", "CUDA", process_bytes=10**8)]))
+    with Workers() as workers:
+        first = workers.of("entry")
+        plan.surveyed(workers, "entry", Settings(devices=devices))
+        assert first.ended is not kept
 
 
 def test_a_given_offload_is_never_changed(dense, device):
