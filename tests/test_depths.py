@@ -42,6 +42,14 @@ def test_a_cache_type_is_judged_at_the_depth_of_the_context(tiny):
     assert "facts recalled" in ggufprobe.to_text(record)
 
 
+def test_kl_at_depth_alone_passes_nothing_and_is_not_said_to_be_unmeasured(tiny):
+    record = compare(tiny.F16, tiny.copy, only="speed", depth=128, context=128, threads=1)
+    assert record.models[1].quality.depths[0].kld.max == 0
+    assert (record.models[1].verdict.outcome, record.passed) == ("undecided", False)
+    for reason in record.models[1].verdict.reason, record.recommendation.reason:
+        assert "KL at depth" in reason and "--only" in reason and "measured" not in reason
+
+
 def test_without_the_time_for_that_depth_it_is_undecided_and_says_how_deep_it_looked(tiny):
     verdict = compare(tiny.F16, cache_formats="q8_0", context=8192, time=0.01, **SMALL).models[1].verdict
     assert verdict.outcome == "undecided"

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ggufprobe.base import units
 from ggufprobe.base.estimate import Estimate
-from ggufprobe.parts.verdicts import beats_commonest, deciding_kld, decode_speed, verdict_of
+from ggufprobe.parts.verdicts import beats_commonest, deciding_kld, decode_speed, has_kld_at_depth, verdict_of
 from ggufprobe.records.names import short_names
 from ggufprobe.records.quality import Answers, Quality
 from ggufprobe.records.record import Budget, Comparison, Entry, Recommendation, Record
@@ -55,6 +55,8 @@ def _recommend(entries: Sequence[Entry], comparisons: Sequence[Comparison], budg
         sentences = [f"Keep {name}: the other files that pass are no smaller, and were not measured to be faster."]
     elif any(each.quality and (deciding_kld(each.quality, budget) or each.quality.answers) for each in entries[1:]):
         sentences = [f"Keep {name}: no other file is shown to be as good."]
+    elif any(each.quality and has_kld_at_depth(each.quality) for each in entries[1:]):
+        return Recommendation(None, "No file is recommended: KL at depth alone passes none. Add kld to --only.")
     else:
         return Recommendation(None, "No file is recommended: no candidate's KL or answers were measured.")
     answers = reference.quality.answers if reference.quality else None

@@ -69,6 +69,10 @@ def deciding_kld(quality: Quality, budget: Budget) -> Kld | None:
     return quality.reply_kld if budget.basis == "replies" else quality.kld
 
 
+def has_kld_at_depth(quality: Quality) -> bool:
+    return any(at.kld for at in quality.depths or [])
+
+
 def more_kld_could_decide(entry: Entry, reference: Entry, budget: Budget) -> bool:
     quality = entry.quality or Quality()
     if entry.error or quality.different_model or (kld := deciding_kld(quality, budget)) is None:
@@ -165,6 +169,8 @@ def _by_kld(quality: Quality, budget: Budget) -> Verdict:
     verdict = _bounded(what, kld.mean if kld else None, _passing_kld(budget), at_most=True)
     if quality.different_model and not (budget.basis == "examples" and verdict.outcome == "fail"):
         return Verdict("undecided", "it is another model, which KL cannot judge; --examples with expected answers can")
+    if not kld and not on_replies and has_kld_at_depth(quality):
+        return Verdict("undecided", "its KL at depth cannot pass it; KL on the text (kld in --only) would decide it")
     if kld and verdict.outcome == "undecided":
         return Verdict("undecided", f"{verdict.reason}, and {MORE_KLD[kld.limited_by]} would decide that")
     return verdict
