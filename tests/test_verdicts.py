@@ -121,6 +121,11 @@ def test_among_passing_entries_of_one_size_the_fastest_wins():
     assert judge(entries, BY_KL).recommendation.name == "fast"
 
 
+def test_a_small_loss_in_the_headline_does_not_hide_unclear_replies():
+    record = judge([entry("F16", 16), entry("Q4", 4, 0.02, lost=2, gained=1, possibly_lost=8)], BY_KL)
+    assert record.recommendation.reason.endswith("(2 lost, 1 gained), and unclear replies may hide 8 more.")
+
+
 def test_losses_that_gains_make_up_for_are_still_in_the_headline():
     record = judge([entry("F16", 16), entry("Q2", 2, lost=3, gained=10)], BY_TASK)
     assert record.recommendation.reason.endswith("no net loss of answers (3 lost, 10 gained).")

@@ -131,7 +131,8 @@ def _cost_in_answers(quality: Quality, reference: Quality) -> list[str]:
         return []
     changes = f" ({answers.lost} lost, {answers.gained} gained)" if answers.gained else ""
     if answers.net_loss > 0:
-        return [f"a net loss of {answers.net_loss} in {answers.total} answers{changes}"]
+        hidden = f", and unclear replies may hide {answers.possibly_lost} more" if answers.possibly_lost else ""
+        return [f"a net loss of {answers.net_loss} in {answers.total} answers{changes}{hidden}"]
     if answers.net_loss + answers.possibly_lost > 0:
         return [f"no clear loss of answers ({answers.possibly_lost} unclear)"]
     return [f"no net loss of answers{changes}"]
