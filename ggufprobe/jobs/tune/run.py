@@ -88,7 +88,7 @@ class Run:
             while tried.usable and not tried.costs:
                 trials.warm_up(tried)
                 ran_out = asked.gpu_layers is None and OUT_OF_MEMORY.search(tried.error or "")
-                if ran_out and (smaller := step_down(trials.sizer(), tried.settings)):
+                if ran_out and (smaller := step_down(trials.sizer(), tried.settings, asked)):
                     tried = trials.sized(replace(smaller, threads_batch=asked.threads_batch))
             if tried.usable:
                 if tried is sized[-1]:  # it may be the defaults, whose offload was not left open
