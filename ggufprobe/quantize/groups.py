@@ -9,13 +9,13 @@ from typing import NamedTuple
 from ggufprobe.header.model_file import Tensor
 from ggufprobe.header.roles import ROLES, layer_of, role_of
 from ggufprobe.header.tensor_types import TensorType
-from ggufprobe.quantize.layouts import KINDS
+from ggufprobe.quantize.layouts import KINDS, has_long_rows
 from ggufprobe.quantize.prober import first_layer
 
 ROUNDED_WEIGHTS_PER_S = 20e6  # on one thread; it only helps to plan the time
 UNSKIPPED_SHARE = 0.1  # of a layer's work, when its matrix products are left out
-OUTLYING_FACTOR = 3  # times the usual KL of a weight in that role
-OUTLYING_SHARE = 0.02  # of the KL of all groups
+OUTLYING_FACTOR = 1.5  # times the usual KL of a weight in that role
+OUTLYING_SHARE = 0.01  # of the KL of all groups
 
 
 class Group(NamedTuple):
@@ -41,7 +41,7 @@ class Group(NamedTuple):
 
 
 def outlier(klds: Mapping[Group, float]) -> Group | None:
-    """The costliest band of layers among those that cost far more than their role's other groups."""
+    """The costliest band of layers among those that cost clearly more than their role's other groups."""
 
     def stands_out(group: Group) -> bool:
         others = [kld / each.weights for each, kld in klds.items() if each.role == group.role and each != group]
@@ -54,7 +54,7 @@ def outlier(klds: Mapping[Group, float]) -> Group | None:
 
 def probe_type(tensor: Tensor) -> TensorType:
     """Q3_K is quick to make, and coarse enough to show in a single tensor. Q4_0 is the quantizer's own fall-back."""
-    return KINDS["Q4_0" if tensor.shape[0] % KINDS["Q3_K"].block_weights else "Q3_K"]
+    return KINDS["Q3_K" if has_long_rows(tensor) else "Q4_0"]
 
 
 def groupings(tensors: Iterable[Tensor], layers: int, most_bands: int) -> Iterator[list[Group]]:

@@ -19,8 +19,8 @@ KINDS = {kind.name: kind for kind in TYPES.values()}
 
 # The quantizer refuses these for a layer's tensor that has no importance, and they would be poor for any other.
 GUIDED_TYPES = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS"]
-LONG_BLOCK_TYPES = [*GUIDED_TYPES, "Q2_K", "Q3_K", "IQ3_S", "IQ4_XS", "Q4_K", "IQ4_NL", "Q5_K", "Q6_K", "Q8_0"]
-SHORT_BLOCK_TYPES = ["Q4_0", "IQ4_NL", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]  # for rows that do not divide by 256
+LONG_BLOCK_TYPES = [*GUIDED_TYPES, "Q2_K", "Q3_K", "IQ3_S", "IQ4_XS", "Q4_K", "Q5_K", "Q6_K"]  # of 256 weights
+SHORT_BLOCK_TYPES = ["Q4_0", "IQ4_NL", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
 STOCK_RECIPES = [
     *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M", "Q2_K", "Q2_K_S", "IQ3_XXS", "IQ3_XS", "IQ3_S", "IQ3_M"),
     *("Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_K_S", "Q4_K_M", "Q4_1"),
@@ -79,10 +79,14 @@ def shapes_of(file: ModelFile, worker: Worker) -> Shapes:
     return Shapes(file, tensors, size - sum(stored_bytes(tensor, KINDS["Q4_0"]) for tensor in tensors.values()))
 
 
+def has_long_rows(tensor: Tensor) -> bool:
+    return tensor.shape[0] % KINDS["Q4_K"].block_weights == 0
+
+
 def types_for(tensor: Tensor, *, guided: bool) -> list[TensorType]:
     """From the smallest to the tensor's own. `guided` says that it has an importance matrix."""
     own = TYPES[tensor.type_id]
-    names = SHORT_BLOCK_TYPES if tensor.shape[0] % KINDS["Q4_K"].block_weights else LONG_BLOCK_TYPES
+    names = [*(LONG_BLOCK_TYPES if has_long_rows(tensor) else []), *SHORT_BLOCK_TYPES]
     usable = [KINDS[name] for name in names if KINDS[name].bits < own.bits and (guided or name not in GUIDED_TYPES)]
     return [*sorted(usable, key=lambda kind: kind.bits), own]
 

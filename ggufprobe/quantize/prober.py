@@ -4,6 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ggufprobe.engine import layer_skipping
 from ggufprobe.engine.batching import Passage
 from ggufprobe.engine.model import Model
@@ -18,6 +20,9 @@ from ggufprobe.quantize.rounding import stored_as
 from ggufprobe.records.settings import Settings
 
 CONTROL_TOKENS = 5
+# Some faults show only after certain first tokens, and most at once. So each window is also begun at other places.
+STARTS = 4
+OPENING_SCORED = 8
 
 
 class Change(NamedTuple):
@@ -59,7 +64,7 @@ class Prober(WatchedModel):
         """Runs the reference as it is. Later probes are scored on these windows."""
         self._windows, self._outputs = windows, {}
         with self.watching(layer_skipping.recording(self._outputs) if self.skippable(windows[0]) else lambda _: None):
-            self._samples = sample_odds(self, _passages(windows))
+            self._samples = sample_odds(self, _passages(windows, self.bos))
         return self._samples
 
     def probe(self, file: ModelFile, changes: list[Change]) -> list[float]:
@@ -75,8 +80,20 @@ class Prober(WatchedModel):
 
 
 def window_means(model: Model, windows: list[list[int]], samples: list[OddsSample]) -> list[float]:
-    return [float(each.kld.mean()) for each in score_against(model, _passages(windows), samples)]
+    """A window's first positions count as much as any others, and are the mean over its starts."""
+    klds = [each.kld for each in score_against(model, _passages(windows, model.bos), samples)]
+    means = []
+    for at in range(0, len(klds), STARTS):
+        opening = np.mean([kld[:OPENING_SCORED] for kld in klds[at : at + STARTS]], axis=0)
+        means.append(float(np.concatenate([opening, klds[at][OPENING_SCORED:]]).mean()))
+    return means
 
 
-def _passages(windows: list[list[int]]) -> list[Passage]:
-    return [Passage(window, FIRST_SCORED) for window in windows]
+def _passages(windows: list[list[int]], bos: int | None) -> list[Passage]:
+    """Each window, followed by its other openings."""
+    start, length, passages = [] if bos is None else [bos], FIRST_SCORED + OPENING_SCORED + 1, []
+    for window in windows:
+        places = (number * len(window) // STARTS for number in range(1, STARTS))
+        openings = ([*start, *window[at + len(start) : at + length]] for at in places)
+        passages += [Passage(tokens, FIRST_SCORED) for tokens in [window, *openings]]
+    return passages

@@ -12,6 +12,8 @@ from ggufprobe.header.tensor_types import TYPES, TensorType
 SLAB_WEIGHTS = 2**19
 SAMPLED_RUNS = 16
 RUN_ROWS = 3
+# Of the median column's. Only a text's first token, which holds the attention sink, makes a column more important.
+MOST_IMPORTANCE = 1000
 
 
 def stored_as(file: ModelFile, tensor: Tensor, kind: TensorType, importance: Floats | None, threads: int) -> Bytes:
@@ -46,7 +48,9 @@ def sampled_errors(
             values = _rows(file, tensor, first, min(RUN_ROWS, rows - first % rows))
             weights = _importance_at(tensor, importance.get(tensor.name), first)
             squares = np.square(decode(encode(values, kind, weights), kind, columns) - values, dtype=np.float64)
-            total += float(squares.sum() if weights is None else (squares * weights).sum())
+            if weights is not None:
+                squares *= np.minimum(weights, MOST_IMPORTANCE * (np.median(weights) or np.inf))
+            total += float(squares.sum())
         return total
 
     with ThreadPoolExecutor(threads) as pool:

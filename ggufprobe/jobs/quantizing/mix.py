@@ -10,6 +10,7 @@ from ggufprobe.base import options
 from ggufprobe.base.overwriting import refuse_overwriting
 from ggufprobe.base.progress import Progress, silent
 from ggufprobe.base.result_cache import ResultCache
+from ggufprobe.engine.devices import device_names
 from ggufprobe.engine.flags import DEFAULT_CONTEXT, EngineFlags
 from ggufprobe.engine.worker import Worker
 from ggufprobe.header.model_file import ModelFile
@@ -29,6 +30,7 @@ from ggufprobe.parts.task import Task
 from ggufprobe.parts.verdicts import budget_for
 from ggufprobe.parts.windows import FEWEST_WINDOWS, WINDOWINGS, require_length
 from ggufprobe.quantize.calibration import require_unseen, tokenized
+from ggufprobe.quantize.forecast import checks_for
 from ggufprobe.quantize.layouts import shapes_of
 from ggufprobe.records.mixing import Probing
 from ggufprobe.records.record import Record
@@ -78,12 +80,14 @@ def mix(
     file = one_model(model, progress)
     with Worker() as worker:
         shapes = shapes_of(file, worker)
+        used = worker.run(device_names, settings) if wanted.vram else []
     _require_enough_text(task, file)
     calibrated, cache = tokenized(request.text, file), ResultCache(fresh=fresh)
 
     with Workers() as workers:
         reference = Reference(file, settings, workers, progress, force=force)
-        room = Room(shapes, capacity_of(reference.machine, wanted.ram, wanted.vram), settings) if wanted.fit else None
+        capacity = capacity_of(reference.machine, wanted.ram, wanted.vram, used)
+        room = Room(shapes, capacity, settings) if wanted.fit else None
         limit, workshop = limit_of(wanted, shapes, room, progress), Workshop(reference, target)
         workshop.require_room(limit)
         record = Record(command="mix", machine=reference.machine, models=[reference.entry], notes=[RESUME_NOTE])
@@ -93,12 +97,13 @@ def mix(
             with recorder.step("probes"):
                 probes = Probes(reference, calibrated, rounding_changes(shapes, found), cache, progress)
                 probes.measure(time if request.given else (1 - COLLECTING_SHARE) * time)
+                checked = probes.klds_in(checks_for(shapes, probes.rows()))
+                reference.unload()
             probing = Probing(calibrated.name, probes.tokens, guide, probes.reused)
             record = replace(record, sensitivity=probes.rows(), probing=probing)
             with recorder.step("choosing"):
-                chooser = Chooser(shapes, reference, found, cache, progress)
-                choices = chooser.choose(record.sensitivity, limit, room, probes.kld_in)
-                reference.unload()
+                chooser = Chooser(shapes, reference, found, record.sensitivity, checked, cache, progress)
+                choices = chooser.choose(limit, room)
             with recorder.step("making"):
                 files = [file, *workshop.make(choices, found, progress)]
             with recorder.step("scoring"):

@@ -4,9 +4,11 @@ A round probes every group on a few new windows. Each result is kept with the ti
 towards the limit as new ones do. So the same command comes to the same end, whether it is repeated or resumed.
 """
 
+import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ggufprobe.base import units
@@ -22,7 +24,7 @@ from ggufprobe.quantize.calibration import FIRST_SCORED, WINDOW_TOKENS, Calibrat
 from ggufprobe.quantize.groups import Group, groupings, outlier, probe_type, probing_s
 from ggufprobe.quantize.imatrix import Imatrix
 from ggufprobe.quantize.layouts import KINDS, Shapes, is_rounded
-from ggufprobe.quantize.prober import Change, Prober
+from ggufprobe.quantize.prober import STARTS, Change, Prober
 from ggufprobe.records.mixing import Sensitivity, group_name
 
 DEFAULT_SECONDS = 900
@@ -31,6 +33,7 @@ ROUND_WINDOWS = 2
 GPU_ROUND_WINDOWS = 8  # there the rounding takes longer than the pass
 MOST_WINDOWS = 16
 MOST_NOISY_BANDS = 4  # one tensor's KL would be lost in a quantized reference's own noise
+BANDS_SHARE = 0.8  # of the time: the rest is for halving the bands that stand out
 SPARE_SHARE = 1.1  # a round that is begun is finished, so it must clearly fit
 
 
@@ -100,19 +103,13 @@ class Probes:
             groups = list(self._results)
             round_s, self.rounds_done = sum(found[-1].seconds for found in self._results.values()), number + 1
             after_round()
-        self._leave_servers()
 
-    def kld_in(self, tensor: Tensor, kind: TensorType) -> float:
-        """One tensor's KL in another type, on the first round's windows."""
-        result = self._probe(Group(role_of(tensor.name), (tensor,)), 0, kind)
-        self._leave_servers()
-        return max(0.0, statistics.fmean(result.window_means))
-
-    def _leave_servers(self) -> None:
-        """An RPC server takes one client at a time, and a dry run may come next."""
-        if self._reference.settings.rpc:
-            self._reference.unload()
-            self._read = None
+    def klds_in(self, wanted: Sequence[tuple[Tensor, TensorType]]) -> dict[tuple[str, TensorType], float]:
+        """Single tensors' KL in other types, on the windows of `rows`."""
+        means = defaultdict[tuple[str, TensorType], list[float]](list)
+        for number, (tensor, kind) in itertools.product(range(self.rounds_done), wanted):
+            means[tensor.name, kind] += self._probe(Group(role_of(tensor.name), (tensor,)), number, kind).window_means
+        return {key: max(0.0, statistics.fmean(found)) for key, found in means.items()}
 
     def _split_outliers(self, seconds: float) -> None:
         """One tensor can cost ten times what its neighbours do, and they should not be kept precise for it."""
@@ -159,7 +156,7 @@ class Probes:
         )
 
     def _survey(self) -> _Survey:
-        key = key_of("survey", self._reference.key, self._reference.settings, self._rounds[0])
+        key = key_of("survey", STARTS, self._reference.key, self._reference.settings, self._rounds[0])
         if not (survey := self._cache.get(key, _Survey)):
             self._progress(Step("Running the reference"))
             start = time.monotonic()
@@ -182,12 +179,13 @@ class Probes:
         pass_s = 2 * survey.pass_s if self._noisy else survey.pass_s
         for groups in groupings(tensors, self._layers, MOST_NOISY_BANDS if self._noisy else self._layers):
             round_s = probing_s(groups, pass_s, survey.starts, self._layers, self._reference.threads)
-            if round_s <= seconds or self._is_kept(groups, 0):
+            has_bands = any(len(group.layers) > 1 for group in groups)
+            if round_s <= seconds * (BANDS_SHARE if has_bands else 1) or self._is_kept(groups, 0):
                 break
         return groups, round_s
 
     def _key(self, group: Group, number: int, kind: TensorType | None = None) -> str:
-        return key_of("probe", self._reference.key, self._changes.key, group.names, self._rounds[number], kind)
+        return key_of("probe", STARTS, self._reference.key, self._changes.key, group.names, self._rounds[number], kind)
 
     def _is_kept(self, groups: list[Group], number: int) -> bool:
         return all(self._cache.get(self._key(group, number), _Result) for group in groups)
