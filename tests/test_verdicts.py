@@ -121,6 +121,10 @@ def test_among_passing_entries_of_one_size_the_fastest_wins():
     assert judge(entries, BY_KL).recommendation.name == "fast"
 
 
+def test_a_reference_alone_passes_no_check():
+    assert judge([entry("F16", 16)], BY_KL).passed is False
+
+
 def test_a_small_loss_in_the_headline_does_not_hide_unclear_replies():
     record = judge([entry("F16", 16), entry("Q4", 4, 0.02, lost=2, gained=1, possibly_lost=8)], BY_KL)
     assert record.recommendation.reason.endswith("(2 lost, 1 gained), and unclear replies may hide 8 more.")

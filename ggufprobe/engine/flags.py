@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from ggufprobe.base.errors import InputError
+from ggufprobe.base.folders import expanded
 from ggufprobe.base.options import (
     MAX_TOKENS,
     SWITCH,
@@ -145,7 +146,7 @@ def _is_file(path: Path) -> bool:
 
 def without_home(path: Path) -> str:
     """A full path as `Settings.lora` holds it."""
-    path = path.expanduser().absolute()
+    path = expanded(path).absolute()
     return f"~/{path.relative_to(Path.home()).as_posix()}" if path.is_relative_to(Path.home()) else str(path)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ggufprobe.base.errors import EngineError
+from ggufprobe.base.folders import expanded
 from ggufprobe.engine import activity
 from ggufprobe.engine.devices import buffer_types, devices_for
 from ggufprobe.engine.flags import MOST_DEVICES, SPLIT_MODES, shares_of, tensor_overrides
@@ -55,7 +56,7 @@ def open_model(path: Path, settings: Settings, *, dry_run: bool = False) -> int:
         model: int | None = engine.llama_model_load_from_file(os.fsencode(path), params)
     if not model:
         raise refusal("The engine cannot load this file")
-    _adapters[model] = [_open_adapter(model, Path(path).expanduser()) for path in settings.lora]
+    _adapters[model] = [_open_adapter(model, expanded(path)) for path in settings.lora]
     return model
 
 

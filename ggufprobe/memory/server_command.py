@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ggufprobe.base.folders import expanded
 from ggufprobe.base.shell import quoted, quoted_path, quoted_paths
 from ggufprobe.engine.flags import tensor_overrides
 from ggufprobe.header.model_file import ModelFile
@@ -83,7 +84,7 @@ def _value(file: ModelFile, settings: Settings, name: str) -> str | None:
     if name == "devices":
         return quoted(value.replace("/", ","))
     if name == "lora":
-        return quoted_paths([Path(each).expanduser() for each in value])
+        return quoted_paths([expanded(each) for each in value])
     return quoted(str(value))
 
 

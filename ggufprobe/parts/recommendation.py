@@ -25,7 +25,7 @@ def judged(record: Record, budget: Budget) -> Record:
         models=entries,
         budget=budget,
         recommendation=_recommend(entries, record.comparisons, budget),
-        passed=all(map(_passes, entries[1:])),
+        passed=len(entries) > 1 and all(map(_passes, entries[1:])),
     )
 
 

@@ -61,7 +61,7 @@ class Calibration(NamedTuple):
 
 def read_calibration(path: str | os.PathLike[str] | None) -> CalibrationText:
     if path is not None:
-        return CalibrationText(Path(path).name, [read_text(Path(path).expanduser())])
+        return CalibrationText(Path(path).name, [read_text(path)])
     source = (resources.files("ggufprobe.quantize") / "data" / "calibration.toml").read_text(encoding="utf-8")
     return CalibrationText(BUILT_IN, [piece.get("turns") or piece["text"] for piece in tomllib.loads(source)["pieces"]])
 

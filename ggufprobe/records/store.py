@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from ggufprobe.base.errors import InputError
-from ggufprobe.base.folders import atomically, data_folder, writing
+from ggufprobe.base.folders import atomically, data_folder, expanded, writing
 from ggufprobe.records.record import SCHEMA, Record
 
 COMMANDS = [
@@ -84,7 +84,7 @@ def record_files(given: str | os.PathLike[str]) -> list[Path]:
         raise InputError(f"A record's path is empty. {READ_REMEDY}")
     path = Path(given)
     with _reading(given):
-        path = path.expanduser()
+        path = expanded(path)
         if path.is_dir():
             files = [file for file in path.iterdir() if file.suffix.lower() in (".json", ".jsonl")]
             if files := sorted(file for file in files if not file.name.startswith(".")):
@@ -110,7 +110,7 @@ def read_record(path: str | os.PathLike[str]) -> Record:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    with _reading(path), Path(path).expanduser().open("rb") as file:
+    with _reading(path), expanded(path).open("rb") as file:
         if file.peek(4).startswith(b"GGUF"):
             raise InputError(f"{path} is a model, not a record. Run `ggufprobe bench` or `inspect` on it.")
         content = file.read(LARGEST_FILE_BYTES + 1)

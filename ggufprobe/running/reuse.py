@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ggufprobe import __version__
+from ggufprobe.base.folders import expanded
 from ggufprobe.base.result_cache import key_of
 from ggufprobe.engine.library import library_folder
 from ggufprobe.header.facts import fingerprint
@@ -21,7 +22,7 @@ def file_key(file: ModelFile, settings: Settings) -> str:
 
 
 def weight_files(file: ModelFile, settings: Settings) -> list[Path]:
-    return [*file.paths, *file.adapters, *(Path(path).expanduser() for path in settings.lora)]
+    return [*file.paths, *file.adapters, *(expanded(path) for path in settings.lora)]
 
 
 def engine_key(machine: Machine) -> str:

@@ -11,7 +11,7 @@ import msgspec
 import platformdirs
 
 from ggufprobe.base.errors import InputError
-from ggufprobe.base.folders import CACHE_REMEDY, cache_folder
+from ggufprobe.base.folders import CACHE_REMEDY, cache_folder, expanded
 from ggufprobe.header.model_file import ModelFile, read_model
 from ggufprobe.header.reader import read_header
 from ggufprobe.header.source import LocalFile
@@ -35,7 +35,7 @@ class _Manifest(msgspec.Struct):
 def _stores() -> list[Path]:
     chosen = os.environ.get("OLLAMA_MODELS")
     if chosen:
-        return [Path(chosen).expanduser(), *_chosen_in_app()]
+        return [expanded(chosen), *_chosen_in_app()]
     return [*_chosen_in_app(), Path.home() / ".ollama/models", *map(Path, _SERVICE_STORES)]
 
 

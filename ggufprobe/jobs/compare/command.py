@@ -1,11 +1,11 @@
 """`compare`'s options, checked and turned into files, entries and a task."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Unpack
 
 from ggufprobe.base import options
 from ggufprobe.base.errors import InputError
+from ggufprobe.base.folders import expanded
 from ggufprobe.base.options import MAX_TOKENS, Numbers, Words
 from ggufprobe.base.progress import Progress, silent
 from ggufprobe.base.result_cache import ResultCache
@@ -75,7 +75,7 @@ def compare(
     settings = _settings(flags, depths)
     caches = options.choices(cache_formats, "--cache-formats", CACHE_TYPES)
     names, named_reference, saved = _apart_from_saved(flattened(models), flattened(reference or []))
-    target = None if save_reference is None else Path(save_reference).expanduser()
+    target = None if save_reference is None else expanded(save_reference)
     task = read_task(
         only=only,
         quick=quick,
@@ -140,5 +140,5 @@ def _apart_from_saved(names: list[str], reference: list[str]) -> tuple[list[str]
     if saved and not models:
         raise InputError(f"{saved[0]} is a saved reference. Name the GGUF files to score against it too.")
     if saved:
-        return models, None, read_reference(Path(saved[0]).expanduser())
+        return models, None, read_reference(expanded(saved[0]))
     return models, reference[0] if reference else None, None

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import InputError
-from ggufprobe.base.folders import atomically, writing
+from ggufprobe.base.folders import atomically, expanded, writing
 from ggufprobe.examples.chat import Chats
 from ggufprobe.header.identity import Identity
 from ggufprobe.parts.listing import PART_TYPES
@@ -48,7 +48,7 @@ class SavedReference(_Stamp, frozen=True, kw_only=True):
 def is_saved_reference(name: str | os.PathLike[str]) -> bool:
     """By its first entry, so that one whose end is missing is still known for what it is."""
     with suppress(OSError, ValueError, RuntimeError):
-        if (path := Path(name).expanduser()).is_file():
+        if (path := expanded(name)).is_file():
             with path.open("rb") as file:
                 start = file.read(64)
             return start.startswith(b"PK\x03\x04") and start[30:].startswith(DESCRIPTION.encode())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ggufprobe.base import units
 from ggufprobe.base.errors import InputError
-from ggufprobe.base.folders import CACHE_REMEDY, atomically, cache_folder, writing
+from ggufprobe.base.folders import CACHE_REMEDY, atomically, cache_folder, expanded, writing
 from ggufprobe.base.progress import Note, Progress, Step
 from ggufprobe.base.result_cache import key_of
 from ggufprobe.engine.column_sums import added, sum_columns
@@ -34,8 +34,8 @@ def read_request(
     imatrix: File | None, calibration: File | None, save_to: File | None, *, fresh: bool = False
 ) -> ImatrixRequest:
     """Refuses now what would fail after the long work."""
-    given = None if imatrix in (None, AUTO) else Path(imatrix or "").expanduser()
-    target = None if save_to is None else Path(save_to).expanduser()
+    given = None if imatrix in (None, AUTO) else expanded(imatrix or "")
+    target = None if save_to is None else expanded(save_to)
     if given:
         if target:
             raise InputError("--save-imatrix writes the one that --imatrix auto collects. Yours is already a file.")

@@ -1,12 +1,12 @@
 """`mix`: the best file for a size, shown to be so on text that played no part in the choice."""
 
 import time as clock
-from pathlib import Path
 from typing import Unpack
 
 from msgspec.structs import replace
 
 from ggufprobe.base import options
+from ggufprobe.base.folders import expanded
 from ggufprobe.base.overwriting import refuse_overwriting
 from ggufprobe.base.progress import Progress, silent
 from ggufprobe.base.result_cache import ResultCache
@@ -67,7 +67,7 @@ def mix(
     **flags: Unpack[EngineFlags],
 ) -> Record:
     """Writes `out`. `time` is for measuring the sensitivity; making and scoring the files come on top."""
-    start, settings, target = clock.monotonic(), one_setting(flags), Path(out).expanduser()
+    start, settings, target = clock.monotonic(), one_setting(flags), expanded(out)
     options.within(time, "--time", 0.01, 10**7)
     wanted = read_wanted(size, bits, like, fit, ram, vram)
     request = read_request(imatrix, calibration, save_imatrix, fresh=fresh)

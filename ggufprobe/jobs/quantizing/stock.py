@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ggufprobe.base import options
 from ggufprobe.base.errors import InputError
+from ggufprobe.base.folders import expanded
 from ggufprobe.base.options import Words
 from ggufprobe.base.progress import Progress
 from ggufprobe.header.model_file import ModelFile
@@ -47,7 +48,7 @@ def read_formats(
         raise InputError("--calibration is the text for --imatrix auto. Leave it out, or leave out your matrix.")
     if request and not request.given and scored_text:
         require_unseen(request.text, scored_text)
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else expanded(out)
     if folder and (folder.is_file() or folder.suffix.lower() == ".gguf"):
         raise InputError(f"--out takes a folder for the formats, and {folder} is a file's name. Give a folder.")
     return FormatsRequest(recipes, request, folder)

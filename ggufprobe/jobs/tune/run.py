@@ -151,7 +151,7 @@ class Run:
         whole = min(leader.settings.ubatch, leader.settings.batch, trials.workload.tokens["prefill"])
         if (shown := trials.batch_of(leader.settings, leader.costs)) < whole:
             self.notes.append(
-                f"--time allowed slices of only {shown} prompt tokens, so larger micro-batches look alike."
+                f"--time allowed only {shown} prompt tokens at a time, so larger micro-batches look alike."
             )
         if self.search.untried:
             self.notes.append(f"--time ran out before it tried {', '.join(self.search.untried)}.")

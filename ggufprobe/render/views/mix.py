@@ -15,7 +15,7 @@ def view(record: Record, details: bool) -> list[Block]:
     summary, names = record.mix, cells.names_of(record)
     if not summary or not record.recommendation or not record.probing:
         return [*cells.remarks(record), cells.footer(record)]
-    columns = ["", "size", "bits", "KL div.", "same top", "prefill", "decode", ""]
+    columns = ["", "size", "bits", "KL", "same top word", "prefill/s", "decode/s", ""]
     rows = [[names[e.name], *_figures(e), "written" if e.name == summary.written else ""] for e in record.models]
     commands = [entry.server_command for entry in record.models if entry.name == summary.written]
     return [

@@ -79,7 +79,7 @@ def _figures(kld: float, saved: int, total: float) -> list[str]:
     return [units.figure(kld, 2), share, units.size(saved), _per_gigabyte(kld, saved)]
 
 
-_COLUMNS = ["KL div.", "share", "saves", "KL a GB"]
+_COLUMNS = ["KL", "share", "saves", "KL a GB"]
 
 
 def _worst(rows: Sequence[Sensitivity], count: int) -> Table:

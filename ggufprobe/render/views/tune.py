@@ -74,7 +74,7 @@ def _tried(record: Record, details: bool) -> Iterator[Block]:
     if len(rows) > 1:
         yield from cells.table(["", "speed", "reads/s", "writes/s", "needs"], rows)
         more = f" --details shows all {len(timed)}." if len(timed) > len(rows) else ""
-        about = "Speed is for the whole work, beside the search's best, from slices timed side by side."
+        about = "Speed is for the whole work, beside the search's best, from short parts of it, timed in turns."
         yield Paragraph(f"{about} The phase that a setting cannot change was not timed.{more}", "aside")
     if ruled_out:
         yield Items(ruled_out)
