@@ -54,7 +54,7 @@ def _recommend(entries: Sequence[Entry], comparisons: Sequence[Comparison], budg
     elif len(passing) > 1:
         sentences = [f"Keep {name}: the other files that pass are no smaller, and were not measured to be faster."]
     elif any(each.quality and (deciding_kld(each.quality, budget) or each.quality.answers) for each in entries[1:]):
-        sentences = [f"Keep {name}: no other file is shown to be as good."]
+        sentences = [f"Keep {name}: nothing else is shown to be as good."]
     elif any(each.quality and has_kld_at_depth(each.quality) for each in entries[1:]):
         return Recommendation(None, "No file is recommended: KL at depth alone passes none. Add kld to --only.")
     else:

@@ -89,7 +89,7 @@ def decode_speed(entry: Entry) -> Estimate | None:
 
 def _worst(tests: Sequence[Verdict]) -> Verdict:
     outcome = min((test.outcome for test in tests), key=WORST_FIRST.index)
-    return Verdict(outcome, "; ".join(test.reason for test in tests if test.outcome == outcome))
+    return Verdict(outcome, ". Also, ".join(test.reason for test in tests if test.outcome == outcome))
 
 
 def _on_this_machine(entry: Entry, budget: Budget) -> Iterator[Verdict]:

@@ -20,7 +20,7 @@ BUILT_IN = "ggufprobe's built-in calibration text"
 CHUNK_TOKENS = 512  # as llama-imatrix
 MOST_CHUNKS = 256
 WINDOW_TOKENS = 129  # as `compare`: the last is only a target
-# A model parks its attention on the first token, whose own odds nobody uses. They can be a thousand times as sensitive.
+# A model parks its attention on the first token, whose own odds nobody uses. They are also the most sensitive.
 FIRST_SCORED = 1
 PHRASE_CHARACTERS = 64  # two texts do not share so many by chance
 MOST_SHARED = 0.05  # of the scored text: room for a licence or a heading that both hold

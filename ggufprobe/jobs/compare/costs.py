@@ -14,7 +14,8 @@ from ggufprobe.running.plan import PlacedModel
 from ggufprobe.running.pool import Pool
 from ggufprobe.speed.slices import Rates
 
-ATTENTION, QUANTIZED_ATTENTION = 1.5, 6  # the time of an operation there, against one in a matrix product
+# The time of an operation there, against one in a matrix product: from SmolLM2-360M at 8,192 tokens, with AVX2.
+ATTENTION, QUANTIZED_ATTENTION = 2, 15
 
 
 def worth_loading(models: Sequence[PlacedModel]) -> list[PlacedModel]:
