@@ -91,7 +91,7 @@ def test_the_calibration_text_is_never_the_scored_one(tiny, tmp_path):
 def test_the_built_in_text_holds_chats_in_the_models_format(tiny):
     text = tokenized(read_calibration(None), one_model(tiny.F16, silent))
     assert sum(piece[-1:] == [2] or text.bos in piece for piece in text.pieces) >= 3  # </s>, and the template's <s>
-    assert {len(window) for window in text.windows()} == {128}
+    assert {len(window) for window in text.windows()} == {129}  # 128 are read, and the last is a target
 
 
 def test_a_quantizers_error_gives_its_reason(tiny, tmp_path):
