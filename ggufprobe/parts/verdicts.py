@@ -84,7 +84,7 @@ def more_kld_could_decide(entry: Entry, reference: Entry, budget: Budget) -> boo
 
 
 def decode_speed(entry: Entry) -> Estimate | None:
-    return next((row.tokens_per_s for row in entry.speed if row.phase == "decode"), None)
+    return row.tokens_per_s if (row := entry.first_speed("decode")) else None
 
 
 def _worst(tests: Sequence[Verdict]) -> Verdict:
